@@ -6,7 +6,7 @@ channels:
   - nodefaults
 dependencies:
   - python>=3.11,<3.14
-  - pytorch>=2.11,<2.15
+  - pytorch>=2.8,<2.15
   - filelock>=3.13
   - ipywidgets>=8.1,<9
   - jupyterlab>=4.2,<5

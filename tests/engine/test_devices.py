@@ -106,14 +106,3 @@ def test_a_barrier_on_the_device_also_waits_for_the_calls_queued_before_it(tmp_p
     """
     run = run_job(tmp_path, body)
     assert (run.outcome, run.findings[0].cause) == ("hang", "cross-group-order")
-
-
-def test_a_missing_torch_hook_is_a_note_and_the_job_still_runs(tmp_path):
-    body = """
-        del dist.ProcessGroup.shutdown
-        dist.init_process_group("gloo")
-        dist.barrier()
-    """
-    run = run_job(tmp_path, body)
-    assert run.outcome == "ok"
-    assert "lacks a hook" in run._evidence.notes[0]

@@ -46,7 +46,8 @@ def difference(one: Operation, other: Operation) -> str | None:
         return "dtype"
     if not _same_layout(one, other):
         return "shape"
-    return "reduce-op" if one.reduce_op != other.reduce_op else None
+    recorded = one.reduce_op and other.reduce_op
+    return "reduce-op" if recorded and one.reduce_op != other.reduce_op else None
 
 
 def _same_layout(one: Operation, other: Operation) -> bool:

@@ -26,10 +26,10 @@ def install() -> None:
         network.resolve_from_files_only()
 
     # A torchrun worker is a rank from its first line. Its own children inherit RANK, and are not.
-    run_id = os.environ.get("TORCHELASTIC_RUN_ID")
-    if run_id and "RANK" in os.environ and layout.CLAIMED_VARIABLE not in os.environ:
-        os.environ[layout.CLAIMED_VARIABLE] = "1"
-        current.become_rank(int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]))
+    worker = layout.torchrun_worker(os.environ)
+    if worker and worker != os.environ.get(layout.CLAIMED_VARIABLE):
+        os.environ[layout.CLAIMED_VARIABLE] = worker
+        current.become_rank(int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]), by_torchrun=True)
 
 
 def _hook_groups(c10d: object) -> None:

@@ -11,10 +11,10 @@ import os
 import threading
 import time
 from collections import Counter
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 from . import layout
+from .guard import guarded, note_gap
 
 SEGMENT_CALLS = 2000
 MOST_TALLIES = 1000
@@ -98,7 +98,7 @@ class CallLog:
         if call.done:
             return
         call.done = True
-        with self._lock:
+        with guarded, self._lock:
             if source is not None:
                 resolved = call.op._replace(peer=source)
                 seq = self._next_seq(resolved, call.site)
@@ -108,7 +108,7 @@ class CallLog:
 
     def fail(self, call: Call, error: BaseException) -> None:
         call.done = True
-        with self._lock:
+        with guarded, self._lock:
             self.keep(call)
             self._write(json.dumps(["error", call.index, time.time(), str(error)[:LONGEST_ERROR]]) + "\n")
 
@@ -151,7 +151,7 @@ class CallLog:
     def _rotate(self) -> None:
         self._segment += 1
         self._ids.clear()
-        with suppress(OSError):
+        with guarded:
             previous, self._file = self._file, self._open()
             os.close(previous)
             if self._segment > 2:
@@ -160,6 +160,5 @@ class CallLog:
         self._write(json.dumps(["tallies", rows]) + "\n")
 
     def _write(self, line: str) -> None:
-        # The reader notices missing calls by the count in the status, and then concludes nothing.
-        with suppress(OSError):
-            os.write(self._file, line.encode())
+        if os.write(self._file, data := line.encode()) < len(data):
+            note_gap(layout.NO_ROOM)

@@ -8,11 +8,13 @@ from __future__ import annotations
 
 import os
 import signal
+import sys
 from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
 from . import current, layout
+from .guard import guarded
 from .imports import after_import
 
 
@@ -33,9 +35,18 @@ def install() -> None:
 
 
 def _note(pid: int, kind: str, **facts: int) -> None:
-    folder = layout.rank_folder(pid)
-    if folder and os.path.isdir(folder):
-        layout.append_life(folder, kind, **facts)
+    with guarded:
+        folder = layout.rank_folder(pid)
+        if folder and os.path.isdir(folder):
+            layout.append_life(folder, kind, **facts)
+
+
+def _signal_being_handled() -> int:
+    """The signal from outside that has this launcher tearing its ranks down, or 0."""
+    error = sys.exc_info()[1]
+    if isinstance(error, KeyboardInterrupt):
+        return int(signal.SIGINT)
+    return int(getattr(error, "sigval", 0))  # torchrun's SignalException
 
 
 def _hook_reaping(popen: type, method: str) -> None:
@@ -55,10 +66,11 @@ def _hook_reaping(popen: type, method: str) -> None:
 def _noting_signal(send: Callable[[int, int], None]) -> Callable[[int, int], None]:
     @wraps(send)
     def kill(pid: int, number: int) -> None:
-        if number and pid == os.getpid():
-            current.note_leaving()
-        elif number:
-            _note(pid, "signalled", signal=int(number))
+        with guarded:
+            if number and pid == os.getpid():
+                current.note_leaving()
+            elif isinstance(number, int) and number:
+                _note(pid, "signalled", signal=int(number), received=_signal_being_handled())
         send(pid, number)
 
     return kill

@@ -15,7 +15,8 @@ from weakref import WeakKeyDictionary
 
 from . import current, operations
 from .call_log import Call, Group, Operation
-from .recorder import Recorder
+from .guard import guarded
+from .recorder import Recorder, ThreadState
 
 _METHODS_RETURNING_WORK = (
     "_allgather_base", "_reduce_scatter_base", "all_gather_single", "all_gather_single_coalesced",
@@ -30,26 +31,21 @@ _calls_by_work: WeakKeyDictionary[Any, Call] = WeakKeyDictionary()
 _libraries: list[Any] = []  # kernels stay registered only as long as their library lives
 
 
-def install(c10d: Any, recorder: Recorder) -> None:
+def install(c10d: Any) -> None:
     if _libraries:
         return
     torch = c10d.torch
     _libraries.append(torch.library.Library("c10d", "IMPL"))
-    try:
-        for operator in operations.OPERATORS:
-            _register_kernel(c10d, operator)
-        for method in _METHODS_RETURNING_WORK:
-            if hasattr(c10d.ProcessGroup, method):
-                _wrap(torch, c10d.ProcessGroup, method, _handing_out)
-        _wrap(torch, c10d.Work, "wait", _waiting)
-        _wrap(torch, c10d.Work, "get_future", _taking_future)
-        _wrap(torch, torch._C.Future, "wait", _awaiting_future)
-        _wrap(torch, c10d.ProcessGroup, "shutdown", _destroying)
-        _wrap(torch, torch.distributed.Reducer, "prepare_for_backward", _counting_steps)
-    except (AttributeError, RuntimeError, TypeError) as error:
-        recorder.life(
-            "note", text=f"torch {torch.__version__} lacks a hook, so hangs may go unnamed: {error}"
-        )
+    for operator in operations.OPERATORS:
+        _register_kernel(c10d, operator)
+    for method in _METHODS_RETURNING_WORK:
+        if hasattr(c10d.ProcessGroup, method):
+            _wrap(torch, c10d.ProcessGroup, method, _handing_out)
+    _wrap(torch, c10d.Work, "wait", _waiting)
+    _wrap(torch, c10d.Work, "get_future", _taking_future)
+    _wrap(torch, torch._C.Future, "wait", _awaiting_future)
+    _wrap(torch, c10d.ProcessGroup, "shutdown", _destroying)
+    _wrap(torch, torch.distributed.Reducer, "prepare_for_backward", _counting_steps)
 
 
 def _wrap(torch: Any, owner: type, name: str, wrapper: Callable[[Any], Any]) -> None:
@@ -74,17 +70,25 @@ def _register_kernel(c10d: Any, operator: str) -> None:
     below = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
     unbox = c10d.ProcessGroup.unbox
 
-    def kernel(keys: Any, *args: Any) -> Any:
-        recorder, given = current.recorder, dict(zip(names, args))  # noqa: B905 (defaults are left off)
+    def begin(recorder: Recorder, given: dict[str, Any]) -> tuple[Call, ThreadState] | None:
         tensors = operations.tensors_of(operator, given)
-        group = recorder and _group(c10d, recorder, unbox(given["process_group"]))
+        group = _group(c10d, recorder, unbox(given["process_group"]))
         # Meta tensors mean that a compiler is tracing; nothing is sent.
-        if not recorder or not group or not tensors or tensors[0].is_meta:
-            return overload.redispatch(keys & below, *args)
+        if not group or not tensors or tensors[0].is_meta:
+            return None
         call, state = recorder.begin(operations.describe(operator, given, tensors, group))
         call.on_gpu = operations.uses_nccl(group, tensors)
         if call.on_gpu and not given.get("async_op", True):
             call.fence = call.index + 1
+        return call, state
+
+    def kernel(keys: Any, *args: Any) -> Any:
+        recorder, begun = current.recorder, None
+        with guarded:
+            begun = recorder and begin(recorder, dict(zip(names, args)))  # noqa: B905 (defaults are left off)
+        if not recorder or not begun:
+            return overload.redispatch(keys & below, *args)
+        call, state = begun
         try:
             result = overload.redispatch(keys & below, *args)
         except Exception as error:
@@ -123,16 +127,24 @@ def _handing_out(method: Any) -> Any:
         work = method(*args, **kwargs)
         call: Call | None = state.newest
         if call and work is not None:
-            call.handed_out = True
-            _calls_by_work[work] = call
+            with guarded:
+                call.handed_out = True
+                _calls_by_work[work] = call
         return work
 
     return issue
 
 
+def _call_of(work: Any) -> Call | None:
+    try:
+        return _calls_by_work.get(work)
+    except TypeError:  # the script's own kind of Work, which has no hash
+        return None
+
+
 def _waiting(method: Any) -> Any:
     def wait(work: Any, *args: Any, **kwargs: Any) -> Any:
-        recorder, call = current.recorder, _calls_by_work.get(work)
+        recorder, call = current.recorder, _call_of(work)
         if not recorder or not call:
             return method(work, *args, **kwargs)
         state = recorder.threads[threading.get_ident()]
@@ -151,7 +163,8 @@ def _waiting(method: Any) -> Any:
             call.handed_out = False  # only the stream waits, and the call may be far from done
             call.fence = call.fence or recorder.log.count
         elif call.op.kind == "recv" and call.op.peer is None:
-            recorder.log.finish(call, source=call.op.group.members[work._source_rank()])
+            with guarded:
+                recorder.log.finish(call, source=call.op.group.members[work._source_rank()])
         else:
             recorder.log.finish(call)
         return result
@@ -161,7 +174,7 @@ def _waiting(method: Any) -> Any:
 
 def _taking_future(method: Any) -> Any:
     def get_future(work: Any) -> Any:
-        if call := _calls_by_work.get(work):
+        if call := _call_of(work):
             call.handed_out = False
         return method(work)
 
@@ -185,10 +198,11 @@ def _awaiting_future(method: Any) -> Any:
 def _destroying(method: Any) -> Any:
     def shutdown(process_group: Any) -> Any:
         recorder = current.recorder
-        if recorder and (group := recorder.groups.get("0")) and process_group.group_desc == "default_pg":
-            call, state = recorder.begin(Operation("destroy", group))
-            state.blocked_in = None
-            recorder.log.finish(call)
+        with guarded:
+            if recorder and (group := recorder.groups.get("0")) and process_group.group_desc == "default_pg":
+                call, state = recorder.begin(Operation("destroy", group))
+                state.blocked_in = None
+                recorder.log.finish(call)
         return method(process_group)
 
     return shutdown

@@ -7,11 +7,11 @@ import atexit
 import os
 import sys
 import threading
-from contextlib import suppress
 from functools import wraps
 from typing import TYPE_CHECKING, Any
 
 from . import layout
+from .guard import guarded
 
 if TYPE_CHECKING:
     from .recorder import Recorder
@@ -21,15 +21,15 @@ recorder: Recorder | None = None
 _exits_hooked = False
 
 
-def become_rank(rank: int, world_size: int) -> Recorder | None:
+def become_rank(rank: int, world_size: int, *, by_torchrun: bool = False) -> Recorder | None:
     global recorder
-    folder = layout.rank_folder(int(os.environ.pop(layout.STAND_IN_VARIABLE, os.getpid())))
-    if recorder is None and folder:
-        from . import sampler
-        from .recorder import Recorder
+    with guarded:
+        folder = layout.rank_folder(int(os.environ.pop(layout.STAND_IN_VARIABLE, os.getpid())))
+        if recorder is None and folder:
+            from . import sampler
+            from .recorder import Recorder
 
-        with suppress(OSError):  # The job matters more than its record.
-            recorder = Recorder(folder, rank, world_size)
+            recorder = Recorder(folder, rank, world_size, by_torchrun)
             sampler.start(recorder)
             _hook_exits()
     return recorder
@@ -39,14 +39,16 @@ def forget() -> None:
     """A forked child, such as a DataLoader worker, is not its parent's rank."""
     global recorder
     if recorder:
-        recorder.stop_native_dumps()
+        with guarded:
+            recorder.stop_native_dumps()
     recorder = None
 
 
 def note_leaving(status: object = None) -> None:
     if recorder:
-        code = status if isinstance(status, int) else int(status is not None)
-        recorder.leaving(sys._getframe(), code, sys.exc_info()[1] if code else None)
+        with guarded:
+            code = status if isinstance(status, int) else int(status is not None)
+            recorder.leaving(sys._getframe(), code, sys.exc_info()[1] if code else None)
 
 
 def hook_process_target(process_module: Any) -> None:

@@ -106,7 +106,7 @@ class Describer:
             return
         self._saved.add(file)
         copy = os.path.join(self._folder, hashlib.sha256(os.fsencode(file)).hexdigest()[:16] + ".json")
-        with suppress(OSError, SyntaxError, UnicodeError):
+        with suppress(OSError, SyntaxError, UnicodeError):  # a report can do without the text
             if not os.path.exists(copy):
                 with tokenize.open(file) as source:
                     record = json.dumps({"file": file, "text": source.read(LARGEST_SOURCE)})

@@ -16,29 +16,31 @@ from functools import wraps
 from typing import Any
 from urllib.parse import parse_qsl, urlparse
 
-from . import collectives, current, layout, network
+from . import collectives, current, layout, network, support
 from .call_log import Call, Group, Operation
+from .guard import guarded, note_gap
 from .recorder import Recorder
 
 _joining: list[Call] = []  # the init_process_group call, between its rendezvous and its connecting
 
 
 def install(c10d: Any) -> None:
-    try:
-        rendezvous, create = c10d.rendezvous, c10d._new_process_group_helper
-    except AttributeError as error:
-        print(f"hanglab: this torch lacks a hook, so no calls are recorded: {error}", file=sys.stderr)
+    if reason := support.obstacle(sys.version.split()[0], str(c10d.torch.__version__)):
+        note_gap(reason)
         return
+    rendezvous, create = c10d.rendezvous, c10d._new_process_group_helper
     parameters = inspect.signature(create)
 
     @wraps(rendezvous)
     def meet(url: str, rank: int = -1, world_size: int = -1, **options: Any) -> Iterator[Any]:
         meetings = rendezvous(url, rank, world_size, **options)
-        place = _place_in_job(url, rank, world_size)
-        recorder = place and _join(c10d, *place, address=_address(url))
-        if recorder and place:
-            group = _default_group(recorder, place[1], "", options.get("timeout"))
-            call, _ = recorder.begin(Operation("init_process_group", group, timeout=group.timeout))
+        recorder = call = None
+        with guarded:
+            place = _place_in_job(url, rank, world_size)
+            if place and (recorder := _join(c10d, *place, address=_address(url))):
+                group = _default_group(recorder, place[1], "", options.get("timeout"))
+                call, _ = recorder.begin(Operation("init_process_group", group, timeout=group.timeout))
+        if recorder and call:
             with _blocked(recorder, call):
                 first = next(meetings)
             _joining[:] = [call]
@@ -47,7 +49,9 @@ def install(c10d: Any) -> None:
 
     @wraps(create)
     def create_group(*args: Any, **kwargs: Any) -> Any:
-        recorder, call = _begin_creation(c10d, parameters.bind(*args, **kwargs).arguments)
+        recorder = call = None
+        with guarded:
+            recorder, call = _begin_creation(c10d, parameters.bind(*args, **kwargs).arguments)
         if not recorder or not call:
             return create(*args, **kwargs)
         with _blocked(recorder, call):
@@ -100,7 +104,7 @@ def _join(c10d: Any, rank: int, world_size: int, address: str | None) -> Recorde
             torch=str(c10d.torch.__version__),
             settings=layout.settings(os.environ),
         )
-        collectives.install(c10d, recorder)
+        collectives.install(c10d)
     return recorder
 
 

@@ -7,12 +7,15 @@ from collections.abc import Callable
 from importlib.machinery import ModuleSpec
 from typing import Any
 
+from .guard import guarded
+
 _hooks: dict[str, Callable[[Any], None]] = {}
 
 
 def after_import(name: str, hook: Callable[[Any], None]) -> None:
     if name in sys.modules:
-        hook(sys.modules[name])
+        with guarded:
+            hook(sys.modules[name])
         return
     if not _hooks:
         sys.meta_path.insert(0, _Finder)
@@ -44,4 +47,5 @@ class _Loader:
     def exec_module(self, module: Any) -> None:
         module.__loader__ = module.__spec__.loader = self._loader
         self._loader.exec_module(module)
-        self._hook(module)
+        with guarded:
+            self._hook(module)

@@ -10,16 +10,20 @@ FORMAT = 1
 
 FOLDER_VARIABLE = "HANGLAB_NODE_FOLDER"
 CLAIMED_VARIABLE = "HANGLAB_RANK_CLAIMED"
+PARENT_VARIABLE = "HANGLAB_PARENT_RANK"
 OUTPUT_VARIABLE = "HANGLAB_OUTPUT_NAME"
 NO_DNS_VARIABLE = "HANGLAB_NO_DNS"
 STAND_IN_VARIABLE = "HANGLAB_STAND_IN_PID"
 
 RANKS = "ranks"
 SOURCES = "sources"
+GAPS = "gaps.txt"  # empty for as long as everything has been recorded
 LIFE = "life.jsonl"
 STATUS = "status.json"
 LOCK = "alive.lock"
 NATIVE_STACK = "stack.txt"
+
+NO_ROOM = "The run folder could not be written: its disk was full."
 
 # Messages are counted by tag modulo this, so that a fresh tag for each message can't exhaust memory.
 TAG_SLOTS = 1024
@@ -43,6 +47,14 @@ def settings(environment: Mapping[str, str]) -> dict[str, str]:
     }
 
 
+def torchrun_worker(environment: Mapping[str, str]) -> str | None:
+    """Tells the worker that torchrun gave this environment to from every other worker."""
+    if not {"TORCHELASTIC_RUN_ID", "RANK", "WORLD_SIZE"} <= environment.keys():
+        return None
+    names = ("TORCHELASTIC_RUN_ID", "RANK", "TORCHELASTIC_ERROR_FILE")
+    return ":".join(environment.get(name, "") for name in names)
+
+
 def rank_folder(pid: int) -> str | None:
     """Where the process `pid` of this host records, if it is a rank."""
     node = os.environ.get(FOLDER_VARIABLE)
@@ -58,11 +70,10 @@ def append_life(folder: str, kind: str, **facts: Any) -> None:
     import json
     import time
 
-    try:
-        with open(os.path.join(folder, LIFE), "a", encoding="ascii") as life:
-            life.write(json.dumps({"event": kind, "time": time.time(), **facts}) + "\n")
-    except OSError:
-        pass  # A full disk or a deleted folder must not fail the user's job.
+    from .guard import guarded
+
+    with guarded, open(os.path.join(folder, LIFE), "a", encoding="ascii") as life:
+        life.write(json.dumps({"event": kind, "time": time.time(), **facts}) + "\n")
 
 
 def pack_members(members: tuple[int, ...]) -> Any:

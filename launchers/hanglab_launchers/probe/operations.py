@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+import sys
+from types import FrameType
 from typing import Any
 
 from .call_log import Group, Operation
@@ -59,9 +61,34 @@ def describe(operator: str, given: dict[str, Any], tensors: list[Any], group: Gr
         tag = 0 if uses_nccl(group, tensors) else given["tag"]  # NCCL ignores tags
         return Operation(kind, group, shapes, dtype, peer=peer, tag=tag, timeout=timeout)
 
-    reduce_op = REDUCE_OPS[given["reduce_op"].op()] if "reduce_op" in given else None
+    reduce_op = _reduce_op(given["reduce_op"]) if "reduce_op" in given else None
     return Operation(kind, group, shapes, dtype, _global_rank(group, given.get("root_rank")), reduce_op,
                      timeout=timeout)  # fmt: skip
+
+
+def _reduce_op(boxed: Any) -> str | None:
+    if read := getattr(boxed, "op", None):
+        return REDUCE_OPS[read()]
+    # torch 2.8 hands the dispatcher an opaque object, so the op is read from whoever made the call.
+    frame: FrameType | None = sys._getframe()
+    while frame:
+        code = frame.f_code
+        if code.co_name == "issue" and frame.f_globals.get("__package__") == __package__:
+            return _asked_for([*frame.f_locals["args"], *frame.f_locals["kwargs"].values()])
+        if code.co_filename.endswith("_functional_collectives.py") and "reduceOp" in code.co_varnames:
+            return str(frame.f_locals["reduceOp"]).lower()
+        frame = frame.f_back
+    return None
+
+
+def _asked_for(arguments: list[Any]) -> str:
+    """From the arguments of a process group's method: its options, an op, or nothing for a sum."""
+    reduce_op = sys.modules["torch"].distributed.ReduceOp
+    for argument in arguments:
+        op = getattr(argument, "reduceOp", argument)
+        if type(op) in (reduce_op, reduce_op.RedOpType):
+            return str(getattr(op, "op", op).name).lower()
+    return "sum"
 
 
 def uses_nccl(group: Group, tensors: list[Any]) -> bool:

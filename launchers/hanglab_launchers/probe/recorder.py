@@ -10,6 +10,7 @@ import signal
 import sys
 import threading
 import traceback
+import zlib
 from collections import defaultdict, deque
 from contextlib import suppress
 from types import FrameType
@@ -17,6 +18,7 @@ from typing import Any
 
 from . import frames, layout, network
 from .call_log import LONGEST_ERROR, Call, CallLog, Group, Operation
+from .guard import guarded
 
 # Makes the rank dump its stack even while it holds the GIL. Scripts rarely use this signal themselves.
 STACK_SIGNAL = getattr(signal, "SIGRTMAX", signal.SIGURG + 3) - 3
@@ -37,8 +39,9 @@ class ThreadState:
 
 
 class Recorder:
-    def __init__(self, folder: str, rank: int, world_size: int) -> None:
-        os.makedirs(folder, exist_ok=True)
+    def __init__(self, folder: str, rank: int, world_size: int, by_torchrun: bool) -> None:
+        with suppress(FileExistsError):  # a process keeps its id when it runs another program
+            os.mkdir(folder)  # and no parent: a run folder that was deleted stays deleted
         self.folder = folder
         self.log = CallLog(folder)
         self.describer = frames.Describer(os.path.dirname(os.path.dirname(folder)))
@@ -74,9 +77,14 @@ class Recorder:
             host=os.uname().nodename,
             pid=os.getpid(),
             locked=locked,
+            by_torchrun=by_torchrun,
+            parent_pid=os.getppid(),
+            parent_rank=os.environ.get(layout.PARENT_VARIABLE),
+            program=zlib.crc32(ascii(sys.argv).encode()),  # the arguments themselves may hold secrets
             output=os.environ.pop(layout.OUTPUT_VARIABLE, None),
             settings=layout.settings(os.environ),
         )
+        os.environ[layout.PARENT_VARIABLE] = f"{os.uname().nodename}-{os.getpid()}"
 
     def life(self, kind: str, **facts: Any) -> None:
         layout.append_life(self.folder, kind, **facts)
@@ -92,7 +100,8 @@ class Recorder:
             faulthandler.disable()
 
     def note_network(self) -> None:
-        self.life("network", **network.describe())
+        with guarded:
+            self.life("network", **network.describe())
 
     def begin(self, op: Operation) -> tuple[Call, ThreadState]:
         """Record a call, and mark this thread as blocked in it."""
@@ -135,12 +144,14 @@ class Recorder:
         if self._has_raised:
             return
         self._has_raised = True
-        self.life("raised", **self._describe(error, LONGEST_ERROR))
+        with guarded:
+            self.life("raised", **self._describe(error, LONGEST_ERROR))
 
     def lost_thread(self, error: Exception) -> None:
         self._lost_threads += 1
         if self._lost_threads <= MOST_LOST_THREADS:
-            self.life("lost_thread", **self._describe(error, LONGEST_HANDLED_ERROR))
+            with guarded:
+                self.life("lost_thread", **self._describe(error, LONGEST_HANDLED_ERROR))
 
     def _describe(self, error: BaseException, longest: int) -> dict[str, Any]:
         places = [

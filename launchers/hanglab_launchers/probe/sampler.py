@@ -13,6 +13,7 @@ from typing import Any
 
 from . import layout
 from .call_log import Call
+from .guard import guarded
 from .recorder import Recorder
 from .threads import Sample, ThreadSorter
 
@@ -47,14 +48,12 @@ class _Sampler:
         # A signal taken by this thread would not interrupt the script's blocking calls.
         signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         tick = QUICK_TICK
-        try:
+        with guarded:
             while True:
                 time.sleep(tick)
                 with self._recorder.sampling:
                     tick = self._publish(tick)
                 _unregister_this_thread()
-        except Exception as error:
-            self._recorder.life("note", text=f"A rank stopped sampling its threads: {error!r}")
 
     def _publish(self, slept: float) -> float:
         recorder = self._recorder

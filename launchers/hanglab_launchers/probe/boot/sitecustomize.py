@@ -1,5 +1,6 @@
 """Loads the probe into every Python process that has this folder on PYTHONPATH, then steps aside."""
 
+import atexit
 import importlib
 import importlib.util
 import os
@@ -13,6 +14,16 @@ def _load_probe(folder: str) -> None:
     probe = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(probe)
     probe.install()
+
+
+def _note_failure(reason: str) -> None:
+    """Without the probe's own modules. A program that never imported torch was no rank, and is no gap."""
+    if "torch.distributed" in sys.modules:
+        try:
+            with open(os.path.join(os.environ["HANGLAB_NODE_FOLDER"], "gaps.txt"), "a") as gaps:
+                gaps.write(reason + "\n")
+        except (OSError, KeyError):
+            pass
 
 
 def _load_shadowed_sitecustomize() -> None:
@@ -29,5 +40,9 @@ def _load_shadowed_sitecustomize() -> None:
 if __name__ == "sitecustomize":
     _here = os.path.dirname(os.path.abspath(__file__))
     sys.path[:] = [entry for entry in sys.path if entry != _here]
-    _load_probe(os.path.dirname(_here))
+    try:
+        _load_probe(os.path.dirname(_here))
+    except Exception as _error:
+        _python = sys.version.split()[0]
+        atexit.register(_note_failure, f"hanglab's probe did not load in Python {_python}: {_error!a}")
     _load_shadowed_sitecustomize()
