@@ -5,15 +5,19 @@ cluster's: which variables reach an actor is the very thing under study.
 """
 
 import inspect
+import ipaddress
 import os
 import sys
 import traceback
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import wraps
 from typing import Any
 
 from hanglab_launchers import probe, run_folder
 from hanglab_launchers.probe import current, layout
+from hanglab_launchers.probe.imports import after_import
+from hanglab_launchers.store import LOOPBACK, loopback_store
 
 # Stands for a value that is different in each actor.
 UNIQUE = "{actor}"
@@ -74,3 +78,21 @@ def _start_recording(folder: str, env: Mapping[str, str | None]) -> None:
             os.dup2(output.fileno(), number)
         setattr(sys, stream, open(number, "w", buffering=1, closefd=False))  # noqa: SIM115 (it stays open)
     probe.install()
+    after_import("torch.distributed.rendezvous", _keep_stores_on_loopback)
+
+
+def _keep_stores_on_loopback(rendezvous: Any) -> None:
+    """Where the actors meet at a loopback address, rank 0's store must not be open to the network."""
+    create = rendezvous._create_c10d_store
+
+    @wraps(create)
+    def create_store(hostname: str, port: int, rank: int, *args: Any, **kwargs: Any) -> Any:
+        address, bound = LOOPBACK if hostname == "localhost" else hostname, None
+        with suppress(ValueError, OSError):  # another name, or a port that is taken: torch deals with both
+            if rank == 0 and ipaddress.IPv4Address(address).is_loopback:
+                bound = loopback_store(port, address)
+        store = create(hostname, port, rank, *args, **kwargs)
+        del bound
+        return store
+
+    rendezvous._create_c10d_store = create_store
