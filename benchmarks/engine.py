@@ -111,8 +111,8 @@ def many() -> Iterator[Figure]:
 
 
 def scale() -> Iterator[Figure]:
-    template = (
-        hanglab.run(JOBS / "one_skips.py", 3, device="cpu", warm=True).folder / "node" / "snapshot.json"
+    (template,) = hanglab.run(JOBS / "one_skips.py", 3, device="cpu", warm=True).folder.glob(
+        "*/snapshot.json"
     )
     with tempfile.TemporaryDirectory() as scratch:
 
@@ -122,7 +122,7 @@ def scale() -> Iterator[Figure]:
             (folder / "snapshot.json").write_text(widened(template.read_text(), ranks))
 
             def work() -> None:
-                assert diagnose(read_folders([folder])).findings[0].ranks == (ranks - 1,)
+                assert diagnose(*read_folders([folder])).findings[0].ranks == (ranks - 1,)
 
             return lambda: seconds(work)
 

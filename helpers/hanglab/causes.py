@@ -282,6 +282,21 @@ CAUSES: dict[str, Cause] = {
         "Read the launcher's own output.",
         None,
     ),
+    "stopped": Cause(
+        "The job ends early, and no rank was the first to fail.",
+        "Something outside ended it: a cancel, a time limit, a pre-emption or Ctrl-C.",
+        "No rank is at fault. If nobody meant to stop it, ask the scheduler why it did (`sacct -j JOB`, "
+        "`kubectl describe pod`).",
+        None,
+    ),
+    "not-observed": Cause(
+        "The job ran, and hanglab can't say whether its calls agreed.",
+        "Its torch or Python is too old for the probe, the probe failed, or the run folder could not be "
+        "written. The job itself was left alone.",
+        "`hanglab doctor --python PYTHON` checks the job's environment and the run folders. "
+        "`hanglab explain` reads the job's logs, whatever its version.",
+        None,
+    ),
     "too-little-evidence": Cause(
         "The outcome is unknown.",
         "Some ranks were not observed, or what was observed does not show the cause.",

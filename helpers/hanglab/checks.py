@@ -4,7 +4,9 @@ import ast
 import importlib.util
 import math
 import re
+import shutil
 import warnings
+import zipfile
 from pathlib import Path
 
 from hanglab.job import Job
@@ -19,7 +21,12 @@ def check_job(job: Job) -> None:
     check_timeout(job.timeout)
     if not re.fullmatch(r"[1-9]\d*(:[1-9]\d*)?", job.torchrun_flags.get("nnodes", "1")):
         raise HanglabError("--nnodes takes a number of nodes, such as 2, or a range, such as 1:4.")
-    if not job.module:
+    if "no-python" in job.torchrun_switches:
+        if job.module:
+            raise HanglabError("-m runs a module with Python. Drop it, or drop --no-python.")
+        if shutil.which(job.spelled or job.script) is None:
+            raise HanglabError(f"There is no program {job.script} to run. Check its name, its mode and PATH.")
+    elif not job.module:
         check_script((job.cwd or Path()) / job.script)
     if importlib.util.find_spec("torch") is None:
         raise HanglabError(
@@ -35,11 +42,16 @@ def check_timeout(timeout: object) -> None:
 
 
 def check_script(script: Path) -> None:
+    is_archive = script.is_file() and zipfile.is_zipfile(script)
+    if is_archive or (script / "__main__.py").is_file() or script.suffix == ".pyc":
+        return  # Python runs these too
     if script.is_dir():
         raise HanglabError(f"{script} is a folder. Give the Python file to run.")
     if script.suffix in (".ipynb", ".sh"):
-        remedy = "Open it in JupyterLab." if script.suffix == ".ipynb" else "Use `hanglab watch -- COMMAND`."
+        remedy = "Open it in JupyterLab." if script.suffix == ".ipynb" else "Pass --no-python before it."
         raise HanglabError(f"{script} is not a Python script. {remedy}")
+    if script.exists() and not script.is_file():
+        return  # reading a pipe here would leave nothing for the job
     try:
         with warnings.catch_warnings(action="ignore"):  # the workers will show them
             compile(ast.parse(script.read_bytes(), str(script)), str(script), "exec", dont_inherit=True)

@@ -145,8 +145,18 @@ class Worker:
         return self.threads[0].stack if self.threads else ()
 
 
+@dataclass(frozen=True, slots=True)
+class Stop:
+    """A request from outside that the job end."""
+
+    time: float
+    signal: int | None = None  # None for a stop that was asked of hanglab, as with a notebook's Stop button
+
+
 @dataclass(kw_only=True)
 class Evidence:
+    """One job: a set of ranks that meet in init_process_group. One command may hold several."""
+
     workers: Sequence[Worker]  # by rank; a rank repeats only when two processes claimed it
     world_size: int | None = None
     device: str | None = None
@@ -158,11 +168,15 @@ class Evidence:
     captured: float = 0.0
     # "finished": the launcher exited by itself. None: the job was still running when this was read.
     stop_reason: Literal["finished", "hang", "failed", "timeout", "interrupted"] | None = None
+    stop: Stop | None = None
     launcher_status: int | None = None
     launcher_output: str = ""  # torchrun's own messages, or a driver's output
     launcher_settings: Mapping[str, str] = field(default_factory=dict)  # a driver's allow-listed environment
     all_started: bool = False  # no process is left that could still join as a rank
-    notes: Sequence[str] = ()  # for the reader: a fallback that was taken, a hook that is missing
+    notes: Sequence[str] = ()  # for the reader, such as a fallback that was taken
+    gaps: Sequence[str] = ()  # why parts were not recorded. If there are any, a missing call proves nothing
+    is_child: bool = False  # started by a rank of another job, as a process-based checkpointer is
+    is_repeated: bool = False  # the same program was started again after it, by a restart or a requeue
 
     def source_line(self, file: str, line: int) -> str | None:
         lines = self.sources.get(file, "").split("\n")

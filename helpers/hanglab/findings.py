@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
-Outcome = Literal["ok", "hang", "crash", "wrong", "timeout", "unknown"]
+Outcome = Literal["ok", "hang", "crash", "wrong", "timeout", "stopped", "unknown"]
 Severity = Literal["error", "warning"]
 Confidence = Literal["certain", "likely"]
 
@@ -36,6 +36,16 @@ class Finding:
     lab: str | None = None
 
 
+@dataclass(frozen=True)
+class JobSummary:
+    """One of the jobs that a command held. They are numbered from 1, in the order in which they started."""
+
+    number: int
+    outcome: Outcome
+    world_size: int | None
+    is_child: bool
+
+
 def result_json(
     outcome: Outcome,
     findings: Iterable[Finding],
@@ -45,6 +55,8 @@ def result_json(
     torch: str | None = None,
     world_size: int | None = None,
     observed_ranks: Iterable[int] = (),
+    notes: Iterable[str] = (),
+    jobs: Iterable[JobSummary] = (),
 ) -> dict[str, Any]:
     return {
         "schema": RESULT_SCHEMA,
@@ -54,6 +66,8 @@ def result_json(
         "torch": torch,
         "world_size": world_size,
         "observed_ranks": sorted(observed_ranks),
+        "notes": list(notes),
+        "jobs": [asdict(job) for job in jobs],
         "findings": [
             {key: list(value) if isinstance(value, tuple) else value for key, value in asdict(one).items()}
             for one in findings

@@ -28,7 +28,8 @@ class Job:
     module: bool = False  # `script` names a module, as with torchrun -m
     nproc: int = 2
     device: str = "auto"
-    may_share_gpu: bool = False  # whether "auto" may put several ranks on one GPU; labs only
+    # A lab's job may share a GPU under "auto", is warm whatever its script does, and leaves nothing running.
+    is_lab: bool = False
     timeout: float | None = None
     on_hang: Literal["stop", "report"] = "stop"
     env: Mapping[str, str] = field(default_factory=dict)
@@ -37,4 +38,5 @@ class Job:
     echo: bool = False  # pass the job's output on to our own stdout and stderr
     folder: Path | None = None  # the run folder; a new private one by default
     torchrun_flags: Mapping[str, str] = field(default_factory=dict)  # such as {"nnodes": "2"}
+    torchrun_switches: Sequence[str] = ()  # its flags that take no value, such as "no-python"
     placement: Placement | None = None  # `nproc` then counts the ranks of all hosts

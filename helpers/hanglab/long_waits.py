@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from hanglab.diagnosis.diagnose import diagnose
+from hanglab.diagnosis.commands import diagnose_command
 from hanglab.evidence import Evidence, Site
 from hanglab_launchers import run_folder
 
@@ -25,15 +25,15 @@ class LongWaits:
         self._told: set[Site] = set()
         self._next_check = 0.0
 
-    def check(self, rank_folders: Callable[[], Iterable[Path]], evidence: Callable[[], Evidence]) -> None:
+    def check(self, rank_folders: Callable[[], Iterable[Path]], jobs: Callable[[], list[Evidence]]) -> None:
         if time.monotonic() < self._next_check:
             return
         waited = max((waited_for(rank) or 0.0 for rank in rank_folders()), default=0.0)
         self._next_check = time.monotonic() + LONG_WAIT - (waited if waited < LONG_WAIT else 0.0)
         if waited < LONG_WAIT:
             return
-        verdict = diagnose(evidence())
+        _, verdict = diagnose_command(jobs())
         sites = {wait.call.site for wait in verdict.waits}
-        if verdict.outcome == "unknown" and not sites <= self._told:
+        if (verdict.outcome == "unknown" or len(verdict.jobs) > 1) and not sites <= self._told:
             self._told |= sites
             self._tell(f"A call has waited for {waited:.0f} s. {verdict.findings[0].message}")

@@ -2,14 +2,19 @@
 
 import os
 import platform
+import shutil
+import subprocess
+import sys
 from dataclasses import dataclass
 from importlib import metadata
 
-from hanglab_launchers import devices, run_folder
+from hanglab_launchers import devices, runs_home
 from hanglab_launchers.errors import HanglabError
 from hanglab_launchers.hosts import availability
+from hanglab_launchers.probe import support
 
 INSTALL = "Run `make install` in the checkout, or `pip install '.{extra}'` there."
+_VERSIONS = "import platform, torch; print(platform.python_version(), torch.__version__)"
 
 
 @dataclass(frozen=True)
@@ -21,11 +26,15 @@ class Check:
     required: bool = False
 
 
-def check_machine() -> list[Check]:
+def check_machine(python: str | None = None) -> list[Check]:
+    """`python` is the interpreter of the jobs to be watched; by default the one on PATH."""
+    if python and not shutil.which(python):
+        raise HanglabError(f"There is no program {python}. Give --python the job's Python interpreter.")
     torch = _packages("torch", ["torch"], "every job", required=True)
     return [
         Check("python", True, f"{platform.python_version()} on {platform.system()}, {os.cpu_count()} cores"),
         torch,
+        _observable(python or shutil.which("python") or sys.executable, is_chosen=bool(python)),
         _run_folders(),
         *([_gloo(), *_gpus()] if torch.ok else []),
         _packages("notebooks", ["jupyterlab", "ipywidgets", "matplotlib", "papermill"], "the lessons"),
@@ -43,8 +52,28 @@ def _packages(name: str, packages: list[str], use: str, *, extra: str = "", requ
     return Check(name, True, versions, required=required)
 
 
+def _observable(python: str, *, is_chosen: bool) -> Check:
+    name = "observing jobs"
+    try:
+        answer = subprocess.run(
+            [python, "-c", _VERSIONS], capture_output=True, text=True, timeout=devices.CHECK_LIMIT, check=True
+        )
+        python_version, torch_version = answer.stdout.split()[-2:]
+        obstacle = support.obstacle(python_version, torch_version)
+    except (OSError, ValueError, subprocess.SubprocessError):
+        if not is_chosen and python != sys.executable:
+            return _observable(sys.executable, is_chosen=False)
+        return Check(name, False, f"{python} can't import torch.", "Name the job's Python with --python.")
+    if obstacle:
+        remedy = (
+            "Such a job runs untouched, and its outcome is never ok. Upgrade it, or use `hanglab explain`."
+        )
+        return Check(name, False, f"{python}: {obstacle}", remedy)
+    return Check(name, True, f"{python} has Python {python_version} and torch {torch_version}.")
+
+
 def _run_folders() -> Check:
-    home = run_folder.runs_home()
+    home = runs_home.path()
     nearest = next(folder for folder in (home, *home.parents) if folder.exists())
     if nearest.is_dir() and os.access(nearest, os.W_OK):
         return Check("run folders", True, str(home), required=True)

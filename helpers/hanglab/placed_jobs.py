@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from hanglab.job import Job, Placement
+from hanglab.recording import Recording
 from hanglab.result import Run
 from hanglab.supervisor import Policy, Supervisor
-from hanglab_launchers import devices, run_folder
+from hanglab_launchers import devices
 from hanglab_launchers.errors import HanglabError
 from hanglab_launchers.hosts.host import MANAGEMENT
 from hanglab_launchers.launch import Launch, Order, probed
@@ -33,7 +34,7 @@ _shared: tuple[object, Cluster] | None = None  # the Ray cluster that jobs reuse
 
 
 def execute_placed(job: Job, placement: Placement, policy: Policy, on_starting: Starting | None) -> Run:
-    device = devices.choose(job.device, job.nproc, may_share_gpu=job.may_share_gpu)
+    device = devices.choose(job.device, job.nproc, may_share_gpu=job.is_lab)
     script = [str(job.script), *job.args]
     warm = job.warm and client.can_serve({**os.environ, **job.env})
     if placement.ray:
@@ -47,13 +48,14 @@ def execute_placed(job: Job, placement: Placement, policy: Policy, on_starting: 
             "world_size": job.nproc,
             "notes": [note for note in (placement.note, device.note) if note],
         }
-        node = run_folder.create(job.folder, "node", header)
+        recording = Recording(job.folder, header)
+        node = recording.node
         # A Ray driver is no rank, and what it passes on to its actors must be the script's doing alone.
         env = env | {layout.FOLDER_VARIABLE: str(node)} if placement.ray else probed(env, node)
         order = Order(
             task=task, parameters=parameters, env=env, cwd=(job.cwd or Path()).absolute(), warm=warm
         )
-        return Supervisor(Launch(order), node, policy).run()
+        return Supervisor(Launch(order), recording, policy).run()
 
 
 def _without_network_settings(environment: Mapping[str, str]) -> dict[str, str]:
@@ -80,7 +82,13 @@ def _torchrun_task(
     if not placement.virtual:
         for rank, host in enumerate(one for one in hosts for _ in range(one.ranks)):
             by_rank[str(rank)] = {**by_rank.get(str(rank), {}), **host.env}
-        node = Node(script=script, flags={"nproc-per-node": str(job.nproc)}, env_by_rank=by_rank, warm=warm)
+        node = Node(
+            script=script,
+            flags={"nproc-per-node": str(job.nproc)},
+            env_by_rank=by_rank,
+            warm=warm,
+            quick_exit=True,
+        )
         yield "hanglab_launchers.torchrun:run_node", vars(node), env
         return
 
@@ -93,7 +101,9 @@ def _torchrun_task(
         else:
             flags |= {"rdzv-endpoint": f"{master}:{STORE_PORT}", "rdzv-conf": f"is_host={int(not number)}"}
         flags = {name: value.replace("{address}", host.address(MANAGEMENT)) for name, value in flags.items()}
-        nodes[host.name] = vars(Node(script=script, flags=flags, env_by_rank=by_rank, warm=warm))
+        nodes[host.name] = vars(
+            Node(script=script, flags=flags, env_by_rank=by_rank, warm=warm, quick_exit=True)
+        )
         first = sum(earlier.ranks for earlier in hosts[:number])
         own_gpus = (
             {"CUDA_VISIBLE_DEVICES": ",".join(_gpus()[first : first + host.ranks])} if mode == "gpu" else {}

@@ -20,13 +20,14 @@ class Run:
 
     # The views are imported where they are used, to keep `import hanglab` quick.
 
-    def __init__(self, evidence: Evidence, verdict: Verdict, folder: Path) -> None:
+    def __init__(self, evidence: Evidence, verdict: Verdict, folder: Path, status: int | None = None) -> None:
         self._evidence = evidence
         self._verdict = verdict
         self.outcome: Outcome = verdict.outcome
         self.findings: list[Finding] = list(verdict.findings)
         self.workers: list[Worker] = list(evidence.workers)
         self.folder = folder
+        self.command_status = status  # None if hanglab stopped the command, or did not start it
 
     def to_json(self) -> dict[str, Any]:
         """The result as `--json` writes it."""
@@ -39,6 +40,8 @@ class Run:
             torch=evidence.torch,
             world_size=evidence.world_size,
             observed_ranks={worker.rank for worker in evidence.workers},
+            notes=evidence.notes,
+            jobs=self._verdict.jobs,
         )
 
     def symptom(self) -> "View":

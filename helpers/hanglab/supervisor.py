@@ -4,27 +4,35 @@ Evidence is frozen before anything is killed, so that the teardown's own errors 
 """
 
 import math
-import sys
+import signal
 import threading
 import time
+import zlib
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from hanglab.diagnosis.diagnose import diagnose
+from hanglab.diagnosis.commands import diagnose_command
 from hanglab.diagnosis.verdict import Verdict
 from hanglab.diagnosis.waiting import SETTLE, survivors_are_stuck
-from hanglab.evidence import Evidence
+from hanglab.evidence import Evidence, Stop
+from hanglab.interruptions import Interruptions
 from hanglab.long_waits import LongWaits, waited_for
-from hanglab.reading.folders import evidence_of, read_folders
+from hanglab.notices import say
+from hanglab.reading.folders import jobs_of
+from hanglab.recording import Recording
 from hanglab.result import Run
 from hanglab_launchers import processes, run_folder
+from hanglab_launchers.errors import HanglabError
 from hanglab_launchers.launch import Launch
 from hanglab_launchers.probe import layout
 
 Progress = Callable[[Evidence, Verdict], None]
+# The flag is false if this node or another has already reported the same.
+Report = Callable[[Run, bool], None]
+Records = dict[Path, dict[str, Any]]  # by node folder
 
 POLL = 0.05
 RELAXED_POLL = 0.25  # once a job is under way, so that watching it takes little from it
@@ -35,6 +43,8 @@ STALE_SAMPLE = 0.6
 LAUNCHER_GRACE = 2.0  # for the launcher to tear a failed job down by itself, and say so
 OTHER_NODES_GRACE = 5.0
 LATE_STARTER_GRACE = 5.0
+EARLY_REPORT = 3.0  # after a signal: the SIGKILL that ends a scheduler's grace period ends hanglab too
+LONGEST_ENDING = 300.0  # a job that still runs this long after a signal was not stopped by it
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,80 +54,99 @@ class Policy:
     may_restart: bool = False  # the launcher may start the ranks again after a failure
     processes: int | None = None  # how many ranks will ever start, where that is known
     stop: threading.Event | None = None
-    ending: threading.Event | None = None  # the job has been asked to end, and is ending in its own way
+    passes_signals_on: bool = False  # for the command line, which stands where the job's launcher would
     on_progress: Progress | None = None
-    on_hang: Callable[[Run], None] | None = None  # once for each hang that is left running
+    on_report: Report | None = None  # for each hang that is left running, for a slow ending, and at the end
     on_long_wait: Callable[[str], None] | None = None
 
 
 class Supervisor:
-    def __init__(self, launch: Launch, node: Path, policy: Policy) -> None:
+    def __init__(self, launch: Launch, recording: Recording, policy: Policy) -> None:
         self._launch = launch
-        self._node = node
+        self._recording = recording
+        self._node = recording.node
         self._policy = policy
+        self._interruptions = Interruptions()
         self._ended: set[Path] = set()
         self._locked: set[Path] = set()
         self._next_look = 0.0
         self._long_waits = LongWaits(policy.on_long_wait) if policy.on_long_wait else None
         # The very records that showed a hang are frozen: Ctrl-C reaches a watched job before it reaches us.
-        self._hung: dict[Path, dict[str, Any]] = {}
+        self._hung: Records = {}
+        self._frozen: dict[str, Any] | None = None  # our own node's record
+        self._report_due = math.inf
 
     def run(self) -> Run:
         """Blocks until the job is over. On KeyboardInterrupt it is frozen and stopped first."""
+        relaying = self._interruptions.passed_to(self._launch.pass_on)
         try:
-            self._supervise()
+            with relaying if self._policy.passes_signals_on else nullcontext():
+                self._supervise()
         except KeyboardInterrupt:
-            self._freeze_all("interrupted")
-            self._launch.stop()
+            self._freeze_and_kill("interrupted")
             raise
         except BaseException:
             self._launch.close()  # the keeper kills the job, unless it is one that we only watch
             raise
-        evidence = read_folders([self._node.parent])
-        return Run(evidence, diagnose(evidence), self._node.parent)
+        finally:
+            self._recording.close()
+        return self._report(self._result())
 
     def _supervise(self) -> None:
         started = None
-        while not self._launch.wait(
+        while not self._wait(
             RELAXED_POLL if started and time.monotonic() > started + RELAXED_AFTER else POLL
         ):
-            self._freeze_if_ending()
             if started is None and self._launch.task_pid:
                 started = time.monotonic()  # a warm server's imports don't count against the job
             if reason := self._reason_to_stop(started):
-                self._freeze_all(reason)
-                self._launch.stop()
+                self._freeze_and_kill(reason)
                 return
-        self._freeze_if_ending()
         self._launch.close()
         self._finish()
 
-    def _freeze_if_ending(self) -> None:
-        ending = self._policy.ending
-        if ending and ending.is_set() and not (self._node / run_folder.SNAPSHOT).exists():
-            run_folder.freeze(self._node, self._to_freeze()[self._node] | {"stop_reason": "interrupted"})
+    def _wait(self, seconds: float) -> bool:
+        try:
+            return self._launch.wait(seconds)
+        except HanglabError:
+            if self._interruptions.stop:  # the signal came while the keeper was still starting
+                return True
+            raise
 
     def _reason_to_stop(self, started: float | None) -> str | None:
         policy, now = self._policy, time.monotonic()
-        if policy.stop and policy.stop.is_set():
+        if (policy.stop and policy.stop.is_set()) or self._interruptions.is_insistent:
             return "interrupted"
         if started and policy.timeout is not None and now - started >= policy.timeout:
             return "timeout"
-        if policy.ending and policy.ending.is_set():
-            return None
-        if (self._node / run_folder.SNAPSHOT).exists() and (policy.stops_stuck_jobs or policy.timeout):
-            return "stopped by another node"
         try:
+            if self._interruptions.stop:
+                self._follow_ending(self._interruptions.stop)
+                return None
+            if (policy.stops_stuck_jobs or policy.timeout) and self._recording.is_frozen(self._node):
+                return str(run_folder.read_node(self._node)["stop_reason"])  # another node's decision
             return self._look()
         except Exception as error:
-            if policy.stops_stuck_jobs:
-                raise
-            # Under a scheduler our exit would end the job, and we were asked only to watch it.
-            print(
-                f"hanglab: can't follow the job any longer, and leaves it running: {error!r}", file=sys.stderr
-            )
+            # Under a scheduler our exit would end the job.
+            if self._next_look < math.inf:
+                say(f"can't follow the job any longer, and leaves it running: {error!r}")
             self._next_look = math.inf
             return None
+
+    def _follow_ending(self, stop: Stop) -> None:
+        """The job has been asked to end, and takes as long as it would without us."""
+        if not self._frozen:
+            self._freeze_ours(self._to_freeze()[self._node] | self._how_it_ended("interrupted"))
+            self._report_due = time.monotonic() + EARLY_REPORT
+        elif time.monotonic() >= self._report_due:
+            self._report_due = math.inf
+            self._report(self._result())
+            if stop.signal == signal.SIGINT:
+                say("waiting for the job to end. Press Ctrl-C again to kill it.")
+        elif time.time() > stop.time + LONGEST_ENDING:
+            self._interruptions.forget()
+            self._recording.thaw()
+            self._frozen = None
 
     def _look(self) -> str | None:
         policy, now = self._policy, time.monotonic()
@@ -125,25 +154,28 @@ class Supervisor:
             return None
         self._note_deaths()
         if self._long_waits:
-            self._long_waits.check(self._live_ranks, self._evidence_now)
+            self._long_waits.check(self._live_ranks, self._jobs_now)
         if not (policy.on_progress or self._looks_stuck()):
             return None
 
         records = self._records(with_output=False)
-        evidence = evidence_of(list(records.values()))
-        verdict = diagnose(evidence)
+        jobs = jobs_of(list(records.values()))
+        running = [job for job in jobs if any(worker.ended is None for worker in job.workers)]
+        evidence, verdict = diagnose_command(running or jobs)
         # Looking must stay cheap beside the job, however many ranks and calls there are.
         self._next_look = now + max(5 * (time.monotonic() - now), self._pause(evidence))
         if policy.on_progress:
             policy.on_progress(evidence, verdict)
-        hung = verdict.outcome == "hang"
+        hung = verdict.outcome == "hang" and self._recording.is_whole()
         is_news, self._hung = hung and not self._hung, records if hung else {}
-        if not policy.stops_stuck_jobs:
-            if is_news and policy.on_hang:
-                policy.on_hang(Run(evidence_of(list(self._to_freeze().values())), verdict, self._node.parent))
+        # One job that still makes progress is worth more than the others' time.
+        if not policy.stops_stuck_jobs or any(job.outcome not in ("hang", "crash") for job in verdict.jobs):
+            if is_news:
+                self._report(self._run_of(self._to_freeze()))
             return None
         if verdict.outcome == "crash" and not policy.may_restart:
-            return "failed" if survivors_are_stuck(evidence, LAUNCHER_GRACE) else None
+            are_stuck = all(survivors_are_stuck(job, LAUNCHER_GRACE) for job in running or jobs)
+            return "failed" if are_stuck and self._recording.is_whole() else None
         return "hang" if hung else None
 
     def _pause(self, evidence: Evidence) -> float:
@@ -151,7 +183,7 @@ class Supervisor:
         return SLOWEST_LOOK if stillest > 10 else PROGRESS_EVERY if stillest < SETTLE / 2 else POLL
 
     def _live_ranks(self) -> list[Path]:
-        return [rank for rank in run_folder.rank_folders(self._node) if rank not in self._ended]
+        return [rank for rank in self._recording.rank_folders() if rank not in self._ended]
 
     def _note_deaths(self) -> None:
         """Not every launcher tells us, so ask the kernel."""
@@ -176,18 +208,20 @@ class Supervisor:
             self._hung = {}
         return waiting
 
-    def _records(self, *, with_output: bool) -> dict[Path, dict[str, Any]]:
+    def _records(self, *, with_output: bool) -> Records:
         """Every node that writes to this run folder, which is more than ours on a shared file system."""
-        nodes = run_folder.nodes(self._node.parent)
-        records = {node: run_folder.read_node(node, with_output=with_output) for node in nodes}
+        records = self._recording.read(with_output=with_output)
         ours = records[self._node]
         ours.setdefault("all_started", self._all_started(ours))
         return records
 
-    def _evidence_now(self) -> Evidence:
-        return evidence_of(list(self._records(with_output=False).values()))
+    def _jobs_now(self) -> list[Evidence]:
+        self._recording.is_whole()
+        return jobs_of(list(self._records(with_output=False).values()))
 
-    def _to_freeze(self) -> dict[Path, dict[str, Any]]:
+    def _to_freeze(self) -> Records:
+        if not self._hung:
+            self._recording.is_whole()
         latest = self._records(with_output=True)
         return {
             node: self._hung.get(node, record) | {"output": record["output"]}
@@ -204,18 +238,35 @@ class Supervisor:
             and processes.only_ranks_remain(run_folder.rank_folders(self._node), self._launch.keeper_pid)
         )
 
-    def _freeze_all(self, reason: str) -> None:
-        if reason in ("timeout", "interrupted"):
-            self._collect_native_stacks()
-        for node, record in self._to_freeze().items():
-            run_folder.freeze(node, record | {"stop_reason": reason})
+    def _how_it_ended(self, reason: str) -> dict[str, Any]:
+        if not (stop := self._interruptions.stop):
+            return {"stop_reason": reason}
+        return {"stop_reason": "interrupted", "stop_time": stop.time, "stop_signal": stop.signal}
+
+    def _freeze_ours(self, record: dict[str, Any], *, replace: bool = False) -> None:
+        self._frozen = record
+        self._recording.freeze(self._node, record, replace=replace)
+
+    def _freeze_and_kill(self, reason: str) -> None:
+        try:
+            if reason in ("timeout", "interrupted"):
+                self._collect_native_stacks()
+            records = self._to_freeze()
+            for node, record in records.items():
+                records[node] = self._how_it_ended(reason) | record
+                self._recording.freeze(node, records[node])
+            self._frozen = self._frozen or records[self._node]
+        finally:
+            self._launch.stop()
 
     def _collect_native_stacks(self) -> None:
         def is_stale(rank: Path) -> bool:
             status = run_folder.read_status(rank)
             return status is None or time.time() - status["time"] > STALE_SAMPLE
 
-        stale = [rank for rank in self._live_ranks() if rank in self._locked and is_stale(rank)]
+        stale = []
+        with suppress(OSError):
+            stale = [rank for rank in self._live_ranks() if rank in self._locked and is_stale(rank)]
         if stale and self._launch.keeper_pid:
             for rank in stale:
                 processes.request_stack(rank, self._launch.keeper_pid)
@@ -223,15 +274,44 @@ class Supervisor:
 
     def _finish(self) -> None:
         status = self._launch.status
-        for rank in run_folder.rank_folders(self._node):
+        if self._frozen:
+            output = self._frozen["output"] | self._recording.read_output()
+            self._freeze_ours(self._frozen | {"output": output, "launcher_status": status}, replace=True)
+        else:
+            with suppress(OSError):
+                self._note_last_exits(status)
+            if not self._interruptions.stop:
+                self._hung = {}
+            ending = self._how_it_ended("finished") | {"launcher_status": status}
+            self._freeze_ours(ending | self._to_freeze()[self._node])
+        deadline = time.monotonic() + OTHER_NODES_GRACE
+        others = self._recording.nodes()[1:]
+        while time.monotonic() < deadline and not all(map(self._recording.is_frozen, others)):
+            time.sleep(POLL)
+
+    def _note_last_exits(self, status: int | None) -> None:
+        for rank in self._recording.rank_folders():
             if status is not None and str(rank) == layout.rank_folder_in(self._node, self._launch.task_pid):
                 layout.append_life(str(rank), "exit", code=status)  # the command was itself a rank
         self._note_deaths()
-        record = run_folder.read_node(self._node)
-        run_folder.freeze(self._node, record | {"stop_reason": "finished", "launcher_status": status})
-        deadline = time.monotonic() + OTHER_NODES_GRACE
-        others = run_folder.nodes(self._node.parent)
-        while time.monotonic() < deadline and not all(
-            (node / run_folder.SNAPSHOT).exists() for node in others
-        ):
-            time.sleep(POLL)
+
+    def _result(self) -> Run:
+        assert self._frozen
+        return self._run_of(self._recording.read(others_only=True) | {self._node: self._frozen})
+
+    def _run_of(self, records: Records) -> Run:
+        try:
+            evidence, verdict = diagnose_command(jobs_of(list(records.values())))
+        except Exception as error:  # the job's own status must get through, whatever is wrong with its record
+            unread = {"ranks": [], "gaps": [f"hanglab could not read the job's record: {error!r}."]}
+            evidence, verdict = diagnose_command(jobs_of([records[self._node] | unread]))
+        if self._recording.earlier_nodes():
+            earlier = "The run folder also holds an earlier run. `hanglab show` reports on both."
+            evidence.notes = [*evidence.notes, earlier]
+        return Run(evidence, verdict, self._recording.folder, self._launch.status)
+
+    def _report(self, run: Run) -> Run:
+        if self._policy.on_report:
+            gist = [run.outcome, *((one.cause, one.ranks) for one in run.findings[:1])]
+            self._policy.on_report(run, self._recording.claim(str(zlib.crc32(repr(gist).encode()))))
+        return run

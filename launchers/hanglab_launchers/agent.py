@@ -1,55 +1,61 @@
 """The real torchrun agent, with its store bound to loopback when the job has one node."""
 
 import os
-import socket
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from hanglab_launchers import probe
+from hanglab_launchers.store import LOOPBACK, loopback_store
 
-LOOPBACK = "127.0.0.1"
-_RENDEZVOUS_FLAGS = ("master-addr", "rdzv-backend", "rdzv-endpoint")
+_LOG_FLAGS = ("log-dir", "redirects", "tee")
+
+
+def logs_to_files(flags: Mapping[str, str]) -> bool:
+    return any(name in flags or f"PET_{name.replace('-', '_').upper()}" in os.environ for name in _LOG_FLAGS)
 
 
 def is_single_node(flags: Mapping[str, str]) -> bool:
     return flags.get("nnodes", "1") in ("1", "1:1")
 
 
-def run_agent(flags: Mapping[str, str], script: Sequence[str], node_address: Path) -> int:
-    """`script` is what follows `python -u`."""
-    from torch._C._distributed_c10d import TCPStore
+def run_agent(flags: Mapping[str, str], switches: Sequence[str], script: Sequence[str], address: Path) -> int:
+    """`script` is what follows `python -u`, and `address` is where the node listens."""
     from torch.distributed import run
     from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 
     probe.install()
-    flags = {"log-dir": str(node_address.with_suffix(".logs")), **flags}
+    if not logs_to_files(flags):
+        flags = {**flags, "log-dir": str(address.with_suffix(".logs"))}
     store = None
     if is_single_node(flags):
-        # torchrun's store listens on every interface, whatever address it is given. It does reuse a
-        # multi-tenant store on the same port, so we make that first, on a socket that we have bound.
         try:
-            listener = socket.create_server((LOOPBACK, int(flags.get("master-port", 0))))
+            store = loopback_store(int(flags.get("master-port", 0)))
         except OSError as error:
             print(f"Can't listen on port {flags.get('master-port')}: {os.strerror(error.errno or 0)}",
                   file=sys.stderr)  # fmt: skip
             return 1
-        port = listener.getsockname()[1]
-        store = TCPStore(LOOPBACK, port, is_master=True, wait_for_workers=False, multi_tenant=True,
-                         master_listen_fd=listener.detach())  # fmt: skip
-        flags = {name: value for name, value in flags.items() if name not in _RENDEZVOUS_FLAGS}
-        flags |= {"master-addr": LOOPBACK, "master-port": str(port)}
+        meeting = {"master-addr": LOOPBACK, "master-port": str(store.port)}
+        flags = {**flags, **meeting, "rdzv-backend": "static", "rdzv-endpoint": ""}
 
-    # The code is attached to -c so that the script is the first bare argument: torchrun reports that one.
-    code = (
-        f"-cimport sys; sys.path.append({str(Path(__file__).parent)!r}); "
-        f"import stand_in; stand_in.main({str(node_address)!r})"
-    )
-    worker = [sys.executable, "-I", "-S", code, "-u", *script]
+    options = [*(f"--{name}={value}" for name, value in flags.items()), *(f"--{name}" for name in switches)]
     try:
-        run.main([*(f"--{name}={value}" for name, value in flags.items()), "--no-python", "--", *worker])
+        if "run-path" in switches:  # torchrun then calls a function, and starts no program
+            run.main([*options, "--", *script])
+        else:
+            worker = script if "no-python" in switches else ["-u", *script]
+            run.main([*options, "--no-python", "--", *_stand_in(address), *worker])
     except ChildFailedError as failure:
         print(failure, file=sys.stderr)
         return 1
     del store
     return 0
+
+
+def _stand_in(address: Path) -> list[str]:
+    # The code is attached to -c so that the script is the first bare argument: torchrun reports that one.
+    code = (
+        f"-cimport sys; sys.path.append({str(Path(__file__).parent)!r}); "
+        f"import stand_in; stand_in.main({str(address)!r})"
+    )
+    return [sys.executable, "-I", "-S", code]

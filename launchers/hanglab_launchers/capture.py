@@ -15,8 +15,11 @@ class Capture:
     def __init__(self, pipe: int, path: Path, echo_to: int | None = None) -> None:
         self.pipe = pipe
         os.set_blocking(pipe, False)
-        self._file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666)
-        self._echo_to = echo_to
+        try:
+            self._file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666)
+        except OSError:  # the job runs on without its run folder
+            self._file = os.open(os.devnull, os.O_WRONLY)
+        self.echo_to = echo_to
         self._total = 0
         self._tail = b""
         self._tail_due: float | None = None
@@ -43,13 +46,17 @@ class Capture:
             note = f"\n[hanglab: output truncated, {dropped:,} bytes left out here]\n" if dropped else ""
             self._store(note.encode() + self._tail, KEPT_AT_EACH_END)
 
-    def close(self) -> None:
-        """Takes what is already in the pipe; a grandchild that keeps writing is not waited for."""
+    def drain(self) -> bool:
+        """Take what is already in the pipe. True if some process may still write to it."""
         for _ in range(32):
             before = self._total
-            if not self.pump() or self._total == before:
+            if not (is_open := self.pump()) or self._total == before:
                 break
         self.flush(now=True)
+        return is_open
+
+    def close(self) -> None:
+        self.drain()
         os.close(self.pipe)
         os.close(self._file)
 
@@ -59,7 +66,7 @@ class Capture:
 
     def _echo(self, data: bytes) -> None:
         try:
-            while data and self._echo_to is not None:
-                data = data[os.write(self._echo_to, data) :]
+            while data and self.echo_to is not None:
+                data = data[os.write(self.echo_to, data) :]
         except OSError:
-            self._echo_to = None
+            self.echo_to = None

@@ -38,6 +38,7 @@ _COUNT_GPUS = "import torch; print([torch.cuda.device_count(), torch.distributed
 class DeviceChoice:
     mode: str
     note: str | None = None
+    hides_gpus: bool = True  # in cpu mode
 
 
 def choose(requested: str, nproc: int, *, may_share_gpu: bool) -> DeviceChoice:
@@ -49,18 +50,24 @@ def choose(requested: str, nproc: int, *, may_share_gpu: bool) -> DeviceChoice:
     if requested != "auto":
         _require(requested, nproc, gpus)
         return DeviceChoice(requested)
+    if not gpus and not may_share_gpu:
+        return DeviceChoice("cpu", hides_gpus=False)  # the job may have a use for a GPU that NCCL can't use
     if not gpus:
-        return DeviceChoice("cpu")
+        could_see_one = has_driver() and os.environ.get("CUDA_VISIBLE_DEVICES") != ""
+        return _hiding("torch finds none that NCCL can use.") if could_see_one else DeviceChoice("cpu")
     if gpus < nproc and not may_share_gpu:
-        return DeviceChoice(
-            "cpu",
-            f"Ran on the CPU: {nproc} ranks need {nproc} GPUs and this machine has {gpus}. "
-            "--device shared-gpu runs NCCL on one.",
+        return _hiding(
+            f"{nproc} ranks need {nproc} GPUs and this machine has {gpus}. "
+            "--device shared-gpu runs NCCL on one."
         )
     mode = "gpu" if gpus >= nproc else "shared-gpu"
     if failure := self_test(mode):
-        return DeviceChoice("cpu", f"Ran on the CPU: NCCL failed a self-test in {mode} mode ({failure}).")
+        return _hiding(f"NCCL failed a self-test in {mode} mode ({failure}).")
     return DeviceChoice(mode)
+
+
+def _hiding(reason: str) -> DeviceChoice:
+    return DeviceChoice("cpu", f"--device auto hides the GPUs from this job, which runs on the CPU: {reason}")
 
 
 def _require(mode: str, nproc: int, gpus: int) -> None:
@@ -101,14 +108,14 @@ def _count_gpus(visible: str | None) -> int:
     return int(count) if has_nccl else 0
 
 
-def environment(mode: str, *, single_machine: bool) -> dict[str, str]:
+def environment(mode: str, *, single_machine: bool, hides_gpus: bool = True) -> dict[str, str]:
     """The caller's environment, as every rank of a job in `mode` gets it."""
     result = dict(os.environ)
     if single_machine:
         result.setdefault("GLOO_SOCKET_IFNAME", LOOPBACK_INTERFACE)
         if mode != "cpu":
             result.setdefault("NCCL_SOCKET_IFNAME", LOOPBACK_INTERFACE)
-    if mode == "cpu":
+    if mode == "cpu" and hides_gpus:
         result["CUDA_VISIBLE_DEVICES"] = ""
     if mode == "shared-gpu":
         visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
@@ -132,7 +139,7 @@ def self_test(mode: str) -> str | None:
     """Run one real all_reduce in `mode`. Returns what went wrong, if anything."""
     nproc = min(2, usable_gpus()) if mode == "gpu" else 2
     with tempfile.TemporaryDirectory() as folder:
-        node_folder = run_folder.create(Path(folder), "node", {})
+        node_folder = run_folder.create(Path(folder), {})
         node = Node(
             script=[str(SELF_TEST), "gloo" if mode == "cpu" else "nccl"],
             flags={"nproc-per-node": str(nproc)},

@@ -1,8 +1,8 @@
-"""The process that outlives everything in a job, and leaves nothing behind.
+"""The process that outlives everything in a job, and can end all of it.
 
 torchrun gives each worker a session of its own, so workers survive a killed parent. The keeper adopts
-every orphan below it and watches a socket to its owner. When the job ends, the owner asks, or the owner
-dies, it kills them all.
+every orphan below it and watches a socket to its owner. It kills them all when the owner asks. The order
+says whether it also does so when the task ends, and when the owner dies.
 """
 
 import ctypes
@@ -17,16 +17,20 @@ import sys
 import tempfile
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 import psutil
+
+from hanglab_launchers import signals
 
 PR_SET_CHILD_SUBREAPER = 36
 KILL_LIMIT = 10.0
 POLL = 0.5  # only a fallback: the socket and SIGCHLD wake the keeper at once
+RELAY_POLL = 0.02
+STOP = 0  # on the socket, every other byte is a signal to pass on
 LONGEST_TEMP_FOLDER = 16  # a Unix socket's whole path must fit in about 100 bytes, and Ray adds 70
 
 
@@ -59,10 +63,14 @@ def unregister_openmp() -> None:
 
 def keep(owner: socket.socket) -> int:
     """Run the task that `owner` sends, as `function(parameters, scratch_folder)`."""
-    line = owner.makefile("rb").readline()
-    if not line:
+    # By its length, so that a request which follows at once stays on the socket.
+    length = int.from_bytes(owner.recv(4, socket.MSG_WAITALL))
+    if not length:
         return 1
-    order = json.loads(line)
+    text = b""
+    while len(text) < length and (part := owner.recv(length - len(text))):
+        text += part
+    order = json.loads(text)
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     short = len(tempfile.gettempdir()) <= LONGEST_TEMP_FOLDER
@@ -70,14 +78,15 @@ def keep(owner: socket.socket) -> int:
     family: set[psutil.Process] = set()
     status, kill = None, True
     try:
-        task = fork(lambda: _run_task(order, owner, scratch))
-        if order["attached"]:
-            os.setpgid(0, 0)  # the task keeps the terminal; signals to its group must miss the keeper
-        for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
-            signal.signal(number, _leave)
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, signals.PASSED_ON)
+        task = fork(lambda: _run_task(order, owner, scratch, mask))
+        relay = signals.Relay(task, scratch)
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         _tell(owner, task=task, keeper=os.getpid())
-        status, asked = _wait(task, owner, order["owner"], family)
-        kill = asked or not order["outlives_owner"]
+        status, asked = _wait(task, owner, order["owner"], family, relay)
+        # A signal that killed the owner and reached the job as well leaves the job its time to save.
+        abandoned = status is None and not (order["outlives_owner"] or relay.job_is_ending)
+        kill = asked or abandoned or order["leaves_nothing"]
     finally:
         if kill:
             _kill_all(family)
@@ -86,18 +95,14 @@ def keep(owner: socket.socket) -> int:
     return 0
 
 
-def _leave(number: int, frame: object) -> NoReturn:
-    signal.signal(number, signal.SIG_IGN)
-    sys.exit(1)
-
-
 def _tell(owner: socket.socket, **message: Any) -> None:
     with suppress(OSError):
         owner.sendall(json.dumps(message).encode() + b"\n")
 
 
-def _run_task(order: dict[str, Any], owner: socket.socket, scratch: Path) -> int:
+def _run_task(order: dict[str, Any], owner: socket.socket, scratch: Path, mask: Iterable[int]) -> int:
     owner.close()
+    signal.pthread_sigmask(signal.SIG_SETMASK, mask)
     module, function = order["task"].split(":")
     task: Callable[[dict[str, Any], Path], int] = getattr(importlib.import_module(module), function)
     os.environ.clear()
@@ -106,7 +111,9 @@ def _run_task(order: dict[str, Any], owner: socket.socket, scratch: Path) -> int
     return task(order["parameters"], scratch)
 
 
-def _wait(task: int, owner: socket.socket, pid: int, family: set[psutil.Process]) -> tuple[int | None, bool]:
+def _wait(
+    task: int, owner: socket.socket, pid: int, family: set[psutil.Process], relay: signals.Relay
+) -> tuple[int | None, bool]:
     """Returns the task's status if it ended, and whether the owner asked for a stop."""
     wake, waker = socket.socketpair()
     waker.setblocking(False)
@@ -119,13 +126,18 @@ def _wait(task: int, owner: socket.socket, pid: int, family: set[psutil.Process]
                 return ended[task], False
             if sys.platform != "linux":  # orphans can't be adopted there, so remember them in time
                 family.update(psutil.Process().children(recursive=True))
-            ready, _, _ = select.select([owner, wake], [], [], POLL)
+            relay.deliver()
+            ready, _, _ = select.select([owner, wake], [], [], RELAY_POLL if relay.is_busy else POLL)
             if wake in ready:
                 wake.recv(4096)
             if owner in ready:
+                requests = b""
                 with suppress(ConnectionError):
-                    return None, bool(owner.recv(16))
-                break
+                    requests = owner.recv(64)
+                if not requests or STOP in requests:
+                    return None, bool(requests)
+                for number in requests:
+                    relay.request(number)
         return None, False
     finally:
         signal.set_wakeup_fd(-1)

@@ -32,15 +32,16 @@ class Order:
     cwd: Path
     warm: bool = False
     shares_stdio: bool = False
-    attached: bool = False  # the task stays in our process group, and so keeps the terminal
-    outlives_owner: bool = False  # nothing is killed unless stop() is called
+    attached: bool = False  # the task gets our process group, our terminal and the descriptors we inherited
+    leaves_nothing: bool = True  # what is still running when the task ends is killed
+    outlives_owner: bool = False  # the task goes on if we die
 
 
 def probed(environment: Mapping[str, str], node_folder: Path) -> dict[str, str]:
     """`environment`, changed so that every Python process started with it loads the probe."""
-    # A job started from inside another job's worker must not pass for that worker.
-    inherited = (layout.CLAIMED_VARIABLE, "TORCHELASTIC_RUN_ID")
-    result = {name: value for name, value in environment.items() if name not in inherited}
+    result = dict(environment)
+    if worker := layout.torchrun_worker(environment):
+        result[layout.CLAIMED_VARIABLE] = worker  # a job started inside a worker is not that worker
     result["PYTHONPATH"] = os.pathsep.join(filter(None, [str(PROBE_BOOT), environment.get("PYTHONPATH")]))
     result[layout.FOLDER_VARIABLE] = str(node_folder)
     return result
@@ -61,21 +62,23 @@ class Launch:
                 client.start_keeper(theirs, shares_stdio=order.shares_stdio)
             else:
                 stdio = None if order.shares_stdio else subprocess.DEVNULL
+                theirs.set_inheritable(order.attached)
                 self._process = subprocess.Popen(
                     [*call_main(keeper.__name__), str(theirs.fileno())],
-                    pass_fds=[theirs.fileno()],
+                    close_fds=not order.attached,
+                    pass_fds=[] if order.attached else [theirs.fileno()],
                     start_new_session=not order.attached,
                     stdin=stdio,
                     stdout=stdio,
                     stderr=stdio,
                 )
-        message = {**vars(order), "cwd": str(order.cwd), "owner": os.getpid()}
+        message = json.dumps({**vars(order), "cwd": str(order.cwd), "owner": os.getpid()}).encode()
         self._socket.settimeout(START_LIMIT)
         with suppress(OSError):  # wait() reports a keeper that did not start
-            self._socket.sendall(json.dumps(message).encode() + b"\n")
+            self._socket.sendall(len(message).to_bytes(4) + message)
 
     def wait(self, seconds: float) -> bool:
-        """Wait up to `seconds` for news. True once the job has ended and nothing of it is left."""
+        """Wait up to `seconds` for news. True once the job has ended."""
         if not self.ended and select.select([self._socket], [], [], seconds)[0]:
             self._receive()
         if self.task_pid is None and (self.ended or time.monotonic() - self._asked > START_LIMIT):
@@ -86,10 +89,14 @@ class Launch:
             )
         return self.ended
 
+    def pass_on(self, number: int) -> None:
+        """Give the job a signal that we got, unless it got that too. Safe in a signal handler."""
+        with suppress(OSError):
+            self._socket.sendall(bytes([number]))
+
     def stop(self) -> None:
         """Kill the whole job, and wait until it is gone."""
-        with suppress(OSError):
-            self._socket.sendall(b"stop")
+        self.pass_on(keeper.STOP)
         deadline = time.monotonic() + keeper.KILL_LIMIT + 2
         while self.task_pid is not None and not self.ended and time.monotonic() < deadline:
             self.wait(0.1)

@@ -1,4 +1,4 @@
-"""The run folder: where it goes, what is in it, and how it is frozen.
+"""The run folder: what is in it, and how it is frozen.
 
 A run folder holds one folder for each supervised node. While the job runs, the probes write below it.
 Freezing gathers those files into snapshot.json, and from then on only the snapshot is read.
@@ -6,7 +6,6 @@ Freezing gathers those files into snapshot.json, and from then on only the snaps
 
 import json
 import os
-import shutil
 import tempfile
 import time
 import zlib
@@ -15,6 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from hanglab_launchers import masking
 from hanglab_launchers.errors import HanglabError
 from hanglab_launchers.probe import layout
 
@@ -24,37 +24,17 @@ HEADER = "run.json"
 SNAPSHOT = "snapshot.json"
 OUTPUT = "output"
 LAUNCHER = "launcher"  # output files whose names begin like this belong to no rank
-KEPT_RUNS = 200
-KEPT_DAYS = 14
-SAFE_FROM_PRUNING = 3600.0
+NODE = "node"  # the names of nodes' folders begin like this
 
 
-def runs_home() -> Path:
-    if chosen := os.environ.get("HANGLAB_RUNS"):
-        return Path(chosen).absolute()
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "hanglab", "runs").absolute()
-
-
-def create(folder: Path | None, node_name: str, header: Json) -> Path:
-    """Make a node's folder, in `folder` or in a new private run folder, and return it."""
-    try:
-        if folder is None:
-            runs_home().mkdir(mode=0o700, parents=True, exist_ok=True)
-            prune()
-            folder = Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=runs_home()))
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        node = folder.absolute() / node_name
-        if node.exists():
-            raise HanglabError(f"{folder} already holds a run. Give --run-folder a new folder.")
-        node.mkdir(mode=0o700)
-        for part in (layout.RANKS, layout.SOURCES, OUTPUT):
-            (node / part).mkdir()
-        _publish(node / HEADER, {"format": layout.FORMAT, "started": time.time(), **header})
-    except OSError as error:
-        raise HanglabError(
-            f"Can't make a run folder in {folder or runs_home()}: {error.strerror}. "
-            "Set HANGLAB_RUNS, or pass --run-folder, to a place that you can write to."
-        ) from None
+def create(folder: Path, header: Json) -> Path:
+    """Make a node's folder in `folder`, beside any that are there, and return it."""
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    node = Path(tempfile.mkdtemp(prefix=f"{NODE}-{os.uname().nodename}-", dir=folder.absolute()))
+    for part in (layout.RANKS, layout.SOURCES, OUTPUT):
+        (node / part).mkdir()
+    (node / layout.GAPS).touch()
+    _publish(node / HEADER, {"format": layout.FORMAT, "started": time.time(), **header})
     return node
 
 
@@ -63,24 +43,19 @@ def amend(node: Path, facts: Json) -> None:
     _publish(node / HEADER, _read_versioned(node / HEADER) | facts)
 
 
-def prune() -> None:
-    """Delete old runs from the default place. A folder that the user chose is never touched."""
-    now = time.time()
-    runs = sorted(runs_home().glob("[0-9]" * 8 + "-" + "[0-9]" * 6 + "-*"), reverse=True)
-    for position, run in enumerate(runs):
-        with suppress(OSError):  # another hanglab may be pruning too
-            age = now - run.stat().st_mtime
-            if age < (KEPT_DAYS * 86400 if position < KEPT_RUNS else SAFE_FROM_PRUNING) or not nodes(run):
-                continue
-            heartbeats = run.glob(f"*/{layout.RANKS}/*/{layout.STATUS}")
-            if all(now - beat.stat().st_mtime > SAFE_FROM_PRUNING for beat in heartbeats):
-                shutil.rmtree(run)
-
-
 def nodes(folder: Path) -> list[Path]:
-    """The node folders in a run folder, or the node folder itself."""
+    """The node folders in a run folder, or the node folder itself. Other files may lie beside them."""
     found = {file.parent for name in (HEADER, SNAPSHOT) for file in folder.glob(f"*/{name}")}
-    return [folder] if (folder / HEADER).exists() or (folder / SNAPSHOT).exists() else sorted(found)
+    ours = sorted(node for node in found if node.name.startswith(NODE) or (node / layout.RANKS).is_dir())
+    return ours or [folder for name in (HEADER, SNAPSHOT) if (folder / name).exists()][:1]
+
+
+def last_sign_of_life(node: Path) -> float:
+    """When the node's job last wrote anything."""
+    files = (
+        [node / SNAPSHOT] if (node / SNAPSHOT).exists() else node.glob(f"{layout.RANKS}/*/{layout.STATUS}")
+    )
+    return max(file.stat().st_mtime for file in [*files, *node.glob(HEADER)])
 
 
 def rank_folders(node: Path) -> list[Path]:
@@ -88,24 +63,42 @@ def rank_folders(node: Path) -> list[Path]:
 
 
 def read_node(node: Path, *, with_output: bool = True) -> Json:
+    """The secrets on the job's command line are masked, there and wherever the job repeated them."""
     frozen = (node / SNAPSHOT).exists()
     record = _read_versioned(node / (SNAPSHOT if frozen else HEADER))
-    if frozen:
-        return record
+    return masking.masked(record if frozen else record | _read_parts(node, with_output))
+
+
+def _read_parts(node: Path, with_output: bool) -> Json:
     sources = [row for file in node.glob(f"{layout.SOURCES}/*") for row in _rows(file, whole=True)]
-    outputs = sorted(node.glob(f"{OUTPUT}/*")) if with_output else []
-    return record | {
+    return {
         "ranks": [_read_rank(folder) for folder in rank_folders(node)],
         "sources": {source["file"]: source["text"] for source in sources},
-        "output": {file.name: _text(file) for file in outputs},
+        "output": read_output(node) if with_output else {},
+        "gaps": read_gaps(node),
         "captured": time.time(),
     }
 
 
-def freeze(node: Path, record: Json) -> None:
+def read_output(node: Path) -> dict[str, str]:
+    return {file.name: _text(file) for file in sorted(node.glob(f"{OUTPUT}/*"))}
+
+
+def read_gaps(node: Path) -> list[str]:
+    """Why parts of the job were not recorded. A zero byte stands for a reason that found no room."""
+    text = _text(node / layout.GAPS).replace("\0", f"\n{layout.NO_ROOM}\n")
+    return list(dict.fromkeys(filter(None, text.splitlines())))
+
+
+def freeze(node: Path, record: Json, *, replace: bool = False) -> None:
     """The first snapshot stands: when nodes share a folder, another supervisor may have frozen this one."""
-    if not (node / SNAPSHOT).exists():
+    if replace or not (node / SNAPSHOT).exists():
         _publish(node / SNAPSHOT, record)
+
+
+def forget_secrets(node: Path) -> None:
+    """The header holds them while the job runs, as the process list does, so that readers can mask them."""
+    _publish(node / HEADER, masking.masked(_read_versioned(node / HEADER)))
 
 
 def read_status(rank_folder: Path) -> Json | None:
@@ -177,5 +170,8 @@ def damaged(path: Path) -> HanglabError:
 
 def _publish(file: Path, record: Json) -> None:
     draft = file.with_name(f".{file.name}.{os.urandom(4).hex()}")
-    draft.write_text(json.dumps(record, separators=(",", ":")), encoding="ascii")
-    draft.replace(file)
+    try:
+        draft.write_text(json.dumps(record, separators=(",", ":")), encoding="ascii")
+        draft.replace(file)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -8,6 +8,7 @@ It runs under `python -I -S` and imports only built-in modules, to start in a fe
 
 import _signal  # type: ignore[import-not-found]
 import _socket
+import _stat
 import marshal
 import os
 import sys
@@ -24,10 +25,14 @@ def main(address: str) -> None:
     worker, changes = marshal.loads(reply)
     if not worker:
         for target, pipe in enumerate(memoryview(ancillary[0][2]).cast("i"), start=1):
-            os.dup2(pipe, target)
+            if _stat.S_ISFIFO(os.fstat(target).st_mode):  # if not, --redirects or --tee has sent it to a file
+                os.dup2(pipe, target)
             os.close(pipe)
-        python = os.environ.get("PYTHON_EXEC", sys.executable)
-        os.execvpe(python, [python, *arguments], {**os.environ, **changes})
+        if arguments[0] == "-u":  # if not, --no-python was given
+            arguments.insert(0, os.environ.get("PYTHON_EXEC", sys.executable))
+        for name in ("SIGPIPE", "SIGXFSZ"):  # Python ignores these, and exec would pass that on
+            _signal.signal(getattr(_signal, name), _signal.SIG_DFL)
+        os.execvpe(arguments[0], arguments, {**os.environ, **changes})
 
     def relay(number: int, frame: object) -> None:
         try:  # noqa: SIM105 (contextlib is not built in)

@@ -6,12 +6,13 @@ import select
 import signal
 import socket
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from hanglab_launchers import run_folder
+from hanglab_launchers import run_folder, signals
 from hanglab_launchers.agent import run_agent
 from hanglab_launchers.capture import Capture
 from hanglab_launchers.keeper import fork
@@ -27,8 +28,10 @@ SLOW_POLL = 0.2
 class Node:
     script: list[str]  # what follows `python -u`
     flags: dict[str, str]  # torchrun's, without the dashes
+    switches: Sequence[str] = ()  # those of its flags that take no value
     env_by_rank: dict[str, dict[str, str]] = field(default_factory=dict)
     warm: bool = False  # fork workers from this process, which then has torch imported
+    quick_exit: bool = False  # forked workers skip most of the interpreter's clean-up
     echo: bool = False
 
 
@@ -43,6 +46,9 @@ class _NodeProcess:
         self._warm = node.warm and worker.can_fork()
         self._output = Path(os.environ[layout.FOLDER_VARIABLE], run_folder.OUTPUT)
         self._host = os.uname().nodename
+        self._scratch = scratch
+        # The agent acts on signals. This process must live on, to carry the ranks' last words.
+        self._mask = signal.pthread_sigmask(signal.SIG_BLOCK, signals.PASSED_ON)
         self._address = scratch / f"node-{os.urandom(4).hex()}"
         self._listener = socket.create_server(str(self._address), family=socket.AF_UNIX, backlog=1024)
         self._captures: dict[int, Capture] = {}
@@ -53,15 +59,30 @@ class _NodeProcess:
 
         def agent() -> int:
             self._become_child(pipes)
-            return run_agent(self._node.flags, self._node.script, self._address)
+            return run_agent(self._node.flags, self._node.switches, self._node.script, self._address)
 
         agent_pid = fork(agent)
+        signals.direct_to(agent_pid, self._scratch)
         _close(pipes)
         while (status := self._reap(agent_pid)) is None:
             self._serve()
-        for capture in self._captures.values():
-            capture.close()
+        self._captures = {pipe: capture for pipe, capture in self._captures.items() if capture.drain()}
+        if self._captures:
+            fork(self._carry_late_output)
         return status if status >= 0 else 128 - status
+
+    def _carry_late_output(self) -> int:
+        """A process that the job left running, such as an uploader, would die of writing to a closed pipe."""
+        self._listener.close()
+        nowhere = os.open(os.devnull, os.O_RDWR)
+        while self._captures:
+            # Whoever reads our own output waits for its end, so we hold only what is still in use.
+            for stream in {0, 1, 2} - {capture.echo_to for capture in self._captures.values()}:
+                os.dup2(nowhere, stream)
+            for ready in select.select(list(self._captures), [], [])[0]:
+                if not self._captures[ready].pump():
+                    self._captures.pop(ready).close()
+        return 0
 
     def _serve(self) -> None:
         waiting: list[Any] = [self._listener, *self._stand_ins, *self._captures]
@@ -94,14 +115,15 @@ class _NodeProcess:
         with suppress(OSError, EOFError):
             with stand_in.makefile("rb") as request:
                 pid, arguments, environment = marshal.load(request)
-            name = f"{self._host}-{environment['LOCAL_RANK']}"
+            name = f"rank{environment['RANK']}-{self._host}-{pid}"
             changes = {**self._node.env_by_rank.get(environment["RANK"], {}), layout.OUTPUT_VARIABLE: name}
             pipes = self._capture(name)
 
             def forked_worker() -> int:
                 stand_in.close()
                 self._become_child(pipes)
-                return worker.run(arguments, {**environment, **changes, layout.STAND_IN_VARIABLE: str(pid)})
+                variables = {**environment, **changes, layout.STAND_IN_VARIABLE: str(pid)}
+                return worker.run(arguments, variables, quick_exit=self._node.quick_exit)
 
             try:
                 if self._warm:
@@ -133,6 +155,7 @@ class _NodeProcess:
         _close([*pipes, *self._captures])
         for connection in (self._listener, *self._stand_ins):
             connection.close()
+        signal.pthread_sigmask(signal.SIG_SETMASK, self._mask)
 
 
 def _status(pid: int) -> int | None:

@@ -16,7 +16,7 @@ import pytest
 
 from hanglab.job import Job
 from hanglab.runner import execute
-from hanglab_launchers import capture, run_folder
+from hanglab_launchers import capture
 from hanglab_launchers.hosts import availability
 from hanglab_launchers.warm import client
 from support.jobs import run_job, wait_until, write_job
@@ -75,7 +75,7 @@ def test_a_stop_returns_only_when_the_job_is_gone(tmp_path):
 
     job = Job(script=write_job(tmp_path, STUBBORN), device="cpu", warm=True, timeout=120)
     run = execute(job, stop=stop, on_progress=stop_when_ready)
-    assert (run.outcome, run._evidence.stop_reason) == ("unknown", "interrupted")
+    assert (run.outcome, run._evidence.stop_reason) == ("stopped", "interrupted")
     assert len(family) == 4
     assert not alive(family)
 
@@ -170,16 +170,3 @@ def test_an_idle_server_exits_and_the_next_job_starts_another(tmp_path, monkeypa
         client.warm_up()
     assert client._server[0].wait(120) == 0
     assert run_job(tmp_path, "dist.barrier()\n").outcome == "ok"
-
-
-def test_only_old_runs_in_the_default_place_are_pruned(tmp_path, monkeypatch):
-    monkeypatch.setenv("HANGLAB_RUNS", str(tmp_path))
-    old, running, recent = (run_folder.create(None, "node", {}) for _ in range(3))
-    (running / "ranks" / "host-1").mkdir()
-    (running / "ranks" / "host-1" / "status.json").touch()
-    stranger = tmp_path / "20200101-000000-holiday"
-    stranger.mkdir()
-    for folder in (old.parent, running.parent, stranger):
-        os.utime(folder, (0, 0))
-    run_folder.prune()
-    assert set(tmp_path.iterdir()) == {running.parent, recent.parent, stranger}

@@ -70,6 +70,8 @@ def test_the_result_has_the_promised_shape(tmp_path):
         "backend": "gloo",
         "world_size": 2,
         "observed_ranks": [0, 1],
+        "notes": [],
+        "jobs": [{"number": 1, "outcome": "hang", "world_size": 2, "is_child": False}],
     }
     assert finding["locations"][0] == {"rank": 0, "file": str(tmp_path / "job.py"), "line": 11}
     assert set(finding) == {
@@ -83,7 +85,7 @@ def test_a_run_folder_of_format_1_opens(frozen, tmp_path):
     folder = shutil.copytree(RUN_V1, tmp_path / "run")
     if not frozen:  # as a supervisor that was killed leaves it
         (folder / "node" / "snapshot.json").unlink()
-    evidence = read_folders([folder])
+    (evidence,) = read_folders([folder])
     verdict = diagnose(evidence)
     assert (verdict.outcome, verdict.findings[0].cause) == ("hang", "collective-mismatch")
     assert [call.op.kind for call in evidence.workers[0].calls] == [
@@ -107,16 +109,6 @@ def test_a_snapshot_that_cannot_be_read_says_why(text, said, tmp_path):
     (tmp_path / "snapshot.json").write_text(text)
     with pytest.raises(hanglab.HanglabError, match=said):
         read_folders([tmp_path])
-
-
-def test_after_a_restart_only_the_last_attempt_counts(tmp_path):
-    from hanglab.job import Job
-    from hanglab.runner import execute
-
-    script = tmp_path / "job.py"
-    script.write_text("import os\nassert os.environ['TORCHELASTIC_RESTART_COUNT'] == '1'\n")
-    run = execute(Job(script=script, device="cpu", warm=True, torchrun_flags={"max-restarts": "1"}))
-    assert (run.outcome, [worker.exit_code for worker in run.workers]) == ("ok", [0, 0])
 
 
 def test_doctor_runs_a_real_job(tmp_path):

@@ -5,7 +5,8 @@ import sys
 import textwrap
 import time
 
-import hanglab
+from hanglab.job import Job
+from hanglab.runner import execute
 
 IMPORTS = """\
 import os, signal, sys, threading, time
@@ -30,8 +31,9 @@ def write_job(folder, body, name="job.py"):
 
 
 def run_job(folder, body, nproc=2, **options):
-    options = {"device": "cpu", "timeout": 120, "warm": True} | options
-    return hanglab.run(write_job(folder, body), nproc, **options)
+    """As a lab's job, which is the quickest to start and to end."""
+    options = {"device": "cpu", "timeout": 120, "warm": True, "is_lab": True} | options
+    return execute(Job(script=write_job(folder, body), nproc=nproc, **options))
 
 
 def marked_lines(script):

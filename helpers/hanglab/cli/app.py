@@ -12,6 +12,7 @@ from hanglab.cli.list_labs import list_labs
 from hanglab.cli.run import run
 from hanglab.cli.show import show
 from hanglab.cli.start import reset, start
+from hanglab.cli.torchrun_options import RunCommand
 from hanglab.cli.verify import verify
 from hanglab.cli.watch import watch
 from hanglab_launchers.errors import HanglabError
@@ -32,7 +33,7 @@ app.command("list")(list_labs)
 app.command()(check)
 app.command()(verify)
 app.command()(reset)
-app.command(context_settings=_REST_IS_THEIRS)(run)
+app.command(context_settings=_REST_IS_THEIRS, cls=RunCommand)(run)
 app.command(context_settings=_REST_IS_THEIRS)(watch)
 app.command()(show)
 app.command()(explain)

@@ -6,7 +6,8 @@ from typing import Annotated
 
 import typer
 
-from hanglab.cli.common import Device, DeviceOption, JsonOption, write_json
+from hanglab.cli.common import Device, DeviceOption, JsonOption
+from hanglab.cli.outputs import protect, write_json
 from hanglab.views.text import clean
 
 COLOURS = {"passed": "green", "failed": "red"}
@@ -25,9 +26,10 @@ def check(
     json: JsonOption = None,
 ) -> None:
     """Grade an exercise. Exits 1 unless it passes."""
-    from hanglab.course import catalog, grading
+    from hanglab.course import catalog, grading, progress
 
     spec = catalog.find_lab(lab)
+    protect([json], [file, spec.folder, progress.nearest_learner_folder()])
     grade = grading.check(spec, file, device=device.value, timeout=timeout)
     typer.secho(f"{spec.slug}: {grade.status}", fg=COLOURS.get(grade.status, "yellow"), bold=True)
     typer.echo(clean(grade.feedback))

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from hanglab.cli.common import Device, DeviceOption, JsonOption, output_option, write_json, write_output
+from hanglab.cli.common import Device, DeviceOption, JsonOption
+from hanglab.cli.outputs import output_option, protect, write_json, write_output
 from hanglab.views.text import clean, one_line
 from hanglab_launchers.errors import HanglabError
 
@@ -46,13 +47,10 @@ def classroom(
     from hanglab.views.classroom import class_view, print_class
     from hanglab.views.view import page
 
+    protect([html, csv, json], paths)
     overview = read_overview(paths)
     if not overview.learners:
         raise HanglabError(clean("\n".join(overview.problems)))
-    handed_in = {one.hand_in.progress.resolve() for one in overview.learners if one.hand_in.progress}
-    for output in filter(None, (html, csv, json)):
-        if output.resolve() in handed_in:
-            raise HanglabError(f"{output} is a learner's progress file. Write the overview to another file.")
     if regrade:
         overview = _regrade(overview, device, timeout)
     print_class(Console(), overview)

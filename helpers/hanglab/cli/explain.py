@@ -1,17 +1,13 @@
 """`hanglab explain`: the cause of a failure, from its logs alone."""
 
 import sys
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from hanglab.cli.common import JsonOption, write_json
+from hanglab.cli.common import JsonOption
+from hanglab.cli.outputs import is_users_file, protect, write_json
 from hanglab.findings import exit_status
-from hanglab_launchers.errors import HanglabError
-
-if TYPE_CHECKING:
-    from hanglab.logs.sources import Source
 
 
 def explain(
@@ -29,8 +25,9 @@ def explain(
     from hanglab.views.hosts import print_explanation
 
     chosen = sources.from_paths(log for log in logs if log != "-")
-    if json and json.is_file():
-        chosen = _without_earlier_result(chosen, json)
+    if json and json.is_file() and not is_users_file(json):  # an earlier result, among the logs
+        chosen = [source for source in chosen if not json.samefile(source.name)]
+    protect([json], [*(source.name for source in chosen), "/dev/stdin" if "-" in logs else None])
     if "-" in logs:
         if sys.stdin.isatty():
             print("Paste the log, then press Ctrl-D.", file=sys.stderr)
@@ -39,14 +36,3 @@ def explain(
     write_json(json, result.to_json())
     print_explanation(Console(), result.outcome, result._hosts, result.findings, result._notes)
     raise typer.Exit(exit_status(result.outcome, result.findings))
-
-
-def _without_earlier_result(chosen: list["Source"], json: Path) -> list["Source"]:
-    others = [source for source in chosen if not json.samefile(source.name)]
-    if len(others) < len(chosen):
-        with json.open("rb") as file:
-            if not b"".join(file.read(40).split()).startswith(b'{"schema":'):
-                raise HanglabError(
-                    f"--json would overwrite the log {json}. Name another file for the result."
-                )
-    return others

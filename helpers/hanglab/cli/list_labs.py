@@ -1,6 +1,7 @@
 """`hanglab list`: the labs, what each needs, and the learner's progress."""
 
-from hanglab.cli.common import JsonOption, write_json
+from hanglab.cli.common import JsonOption
+from hanglab.cli.outputs import protect, write_json
 from hanglab.cli.start import FolderOption
 
 
@@ -14,6 +15,7 @@ def list_labs(folder: FolderOption = None, json: JsonOption = None) -> None:
     from hanglab.views.course_map import print_course
 
     root = learner_folder(folder)
+    protect([json], [root])
     entries = course_entries(root)
     others = [file.relative_to(INSTALLED).as_posix() for file in other_notebooks()]
     print_course(Console(), entries, others, recorded=root is not None)

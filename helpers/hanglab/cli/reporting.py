@@ -1,6 +1,9 @@
 """What `run`, `watch` and `show` share: their options, and how they deliver a diagnosis."""
 
-import sys
+import os
+import resource
+import signal
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
@@ -8,9 +11,11 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from hanglab.cli.common import output_option, write_json, write_output
+from hanglab.cli.outputs import output_option, write_json, write_output
 from hanglab.findings import exit_status
+from hanglab.notices import say
 from hanglab.result import Run
+from hanglab_launchers.errors import HanglabError
 
 
 class OnHang(StrEnum):
@@ -33,26 +38,48 @@ RunFolderOption = Annotated[
 class Reporter:
     json: Path | None
     html: Path | None
-    to_stderr: bool = True  # stdout belongs to the job
 
-    def report(self, run: Run) -> None:
+    def show(self, run: Run) -> None:
+        self._print(run, to_stderr=False)
+        self._write(run)
+
+    def report(self, run: Run, is_news: bool) -> None:
+        """Beside a job, whose stdout and exit status are its own whatever happens here."""
+        try:
+            self._write(run)
+        except HanglabError as error:
+            say(str(error))
+        if is_news:
+            with suppress(OSError, SystemExit):  # rich exits on a closed pipe
+                self._print(run, to_stderr=True)
+
+    def mention(self, news: str) -> None:
+        say(f"{news} The job is left running.")
+
+    def _print(self, run: Run, *, to_stderr: bool) -> None:
         from rich.console import Console
 
         from hanglab.views.terminal import print_run
 
-        print_run(Console(stderr=self.to_stderr), run._evidence, run._verdict, run.folder)
+        folder = run.folder if os.path.isdir(run.folder) else None
+        print_run(Console(stderr=to_stderr), run._evidence, run._verdict, folder)
+
+    def _write(self, run: Run) -> None:
         write_json(self.json, run.to_json())
         if self.html:
             from hanglab.views.report import report_page
 
             write_output(self.html, report_page(run._evidence, run._verdict))
 
-    def mention(self, news: str) -> None:
-        from hanglab.views.text import clean
 
-        print(f"hanglab: {clean(news)} The job is left running.", file=sys.stderr)
-
-    def finish(self, run: Run) -> NoReturn:
-        self.report(run)
-        interrupted = run._evidence.stop_reason == "interrupted" and self.to_stderr
-        raise typer.Exit(1 if interrupted else exit_status(run.outcome, run.findings))
+def exit_as_command(run: Run) -> NoReturn:
+    """With the command's own status. Only a fault that hanglab found turns 0 into 1."""
+    status = run.command_status
+    if status and status < 0:
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # ours would replace the command's core file
+        with suppress(OSError):  # SIGKILL has no handler to reset
+            signal.signal(-status, signal.SIG_DFL)
+        os.kill(os.getpid(), -status)
+    if status or (status == 0 and run.outcome == "stopped"):
+        raise typer.Exit(status if status >= 0 else 128 - status)
+    raise typer.Exit(exit_status(run.outcome, run.findings))

@@ -7,19 +7,29 @@ from typing import Annotated, Any
 import typer
 
 from hanglab.cli.common import Device, DeviceOption, JsonOption
-from hanglab.cli.reporting import HtmlOption, OnHang, OnHangOption, Reporter, RunFolderOption, TimeoutOption
-from hanglab.cli.signals import stop_on_signal
+from hanglab.cli.outputs import protect_from_job
+from hanglab.cli.reporting import (
+    HtmlOption,
+    OnHang,
+    OnHangOption,
+    Reporter,
+    RunFolderOption,
+    TimeoutOption,
+    exit_as_command,
+)
 from hanglab.job import Job
 from hanglab_launchers.errors import HanglabError
 
 
 def _torchrun(name: str, description: str, **settings: Any) -> Any:
-    """torchrun takes each flag with dashes or with underscores."""
+    """torchrun takes each flag with dashes or underscores, or from a variable such as PET_NNODES."""
     spellings = dict.fromkeys([f"--{name}", f"--{name.replace('-', '_')}"])
+    settings |= {"envvar": f"PET_{name.replace('-', '_').upper()}", "show_envvar": False}
     return typer.Option(*spellings, help=description, rich_help_panel="torchrun's options", **settings)
 
 
 def run(
+    context: typer.Context,
     script: Annotated[str, typer.Argument(metavar="SCRIPT", help="hanglab's own options go before it.")],
     args: Annotated[list[str] | None, typer.Argument(metavar="[ARGS]...", help="For the script.")] = None,
     device: DeviceOption = Device.AUTO,
@@ -48,7 +58,10 @@ def run(
         bool, typer.Option("-m", "--module", help="SCRIPT is a module.", rich_help_panel="torchrun's options")
     ] = False,
 ) -> None:
-    """Run a script under torchrun, and say why it hangs, crashes or disagrees with itself."""
+    """Run a script under torchrun, and say why it hangs, crashes or disagrees with itself.
+
+    It also takes every other option of torchrun.
+    """
     from hanglab.runner import execute
 
     flags = {
@@ -65,6 +78,7 @@ def run(
     }
     if standalone and nnodes not in (None, "1", "1:1"):
         raise HanglabError("--standalone means one node. Drop it, or drop --nnodes.")
+    protect_from_job([json, html], [script, *(args or ())])
     job = Job(
         script=Path(script),
         spelled=script,
@@ -77,12 +91,15 @@ def run(
         warm=warm,
         echo=True,
         folder=run_folder,
-        torchrun_flags={name: str(value) for name, value in flags.items() if value is not None},
+        torchrun_flags={name: str(value) for name, value in flags.items() if value is not None}
+        | context.meta["flags"],
+        torchrun_switches=context.meta["switches"],
     )
     reporter = Reporter(json, html)
-    with stop_on_signal() as stop:
-        result = execute(job, stop=stop, on_hang=reporter.report, on_long_wait=reporter.mention)
-    reporter.finish(result)
+    result = execute(job, passes_signals_on=True, on_report=reporter.report, on_long_wait=reporter.mention)
+    if result.outcome == "stopped":
+        raise typer.Exit(1)  # as torchrun does, unless the signal caught it still starting
+    exit_as_command(result)
 
 
 def _count_ranks(asked: str, device: Device) -> int:

@@ -6,7 +6,9 @@ from typing import Annotated
 import typer
 
 from hanglab.cli.common import JsonOption
+from hanglab.cli.outputs import protect
 from hanglab.cli.reporting import HtmlOption, Reporter
+from hanglab.findings import exit_status
 from hanglab.result import Run
 
 
@@ -18,8 +20,10 @@ def show(
     html: HtmlOption = None,
 ) -> None:
     """Diagnose a saved job, or one that is still running."""
-    from hanglab.diagnosis.diagnose import diagnose
+    from hanglab.diagnosis.commands import diagnose_command
     from hanglab.reading.folders import read_folders
 
-    evidence = read_folders(folders)
-    Reporter(json, html, to_stderr=False).finish(Run(evidence, diagnose(evidence), folders[0]))
+    protect([json, html], folders)
+    run = Run(*diagnose_command(read_folders(folders)), folders[0])
+    Reporter(json, html).show(run)
+    raise typer.Exit(exit_status(run.outcome, run.findings))

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from hanglab.cli.common import Device, DeviceOption, JsonOption, write_json
+from hanglab.cli.common import Device, DeviceOption, JsonOption
+from hanglab.cli.outputs import protect, write_json
 from hanglab.views.text import clean
 from hanglab_launchers.errors import HanglabError
 
@@ -52,6 +53,7 @@ def verify(
     specs = list({spec.folder: spec for spec in found}.values())
     if not specs:
         raise HanglabError(f"There are no labs in {catalog.INSTALLED}. Install hanglab again.")
+    protect([json], [spec.folder for spec in specs])
     options = Options(device=device.value, timeout=timeout, no_skips=no_skips, repeat=repeat, cold=cold)
     rows = _notebooks(specs, notebooks, options) if notebooks else _scripts(specs, options)
     counts = Counter(row["status"] for row in rows)

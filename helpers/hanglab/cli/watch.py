@@ -1,19 +1,20 @@
 """`hanglab watch`."""
 
-import os
-import signal
-import threading
-from contextlib import suppress
 from typing import Annotated
 
 import typer
 
 from hanglab.cli.common import JsonOption
-from hanglab.cli.reporting import HtmlOption, OnHang, OnHangOption, Reporter, RunFolderOption, TimeoutOption
-from hanglab.cli.signals import ENDING, handling
-
-# After Ctrl-C the command gets this long to end in its own way. A second Ctrl-C cuts it short.
-GRACE = 30.0
+from hanglab.cli.outputs import protect_from_job
+from hanglab.cli.reporting import (
+    HtmlOption,
+    OnHang,
+    OnHangOption,
+    Reporter,
+    RunFolderOption,
+    TimeoutOption,
+    exit_as_command,
+)
 
 
 def watch(
@@ -25,41 +26,16 @@ def watch(
     run_folder: RunFolderOption = None,
 ) -> None:
     """Diagnose a job under its own launcher: mp.spawn, torchrun, accelerate, srun."""
-    from hanglab.runner import start_watching
-    from hanglab.supervisor import Policy, Supervisor
+    from hanglab import runner
+    from hanglab.supervisor import Policy
 
-    reporter, stop, ending = Reporter(json, html), threading.Event(), threading.Event()
+    protect_from_job([json, html], command or ())
+    reporter = Reporter(json, html)
     policy = Policy(
         timeout=timeout,
         stops_stuck_jobs=on_hang is OnHang.STOP,
-        stop=stop,
-        ending=ending,
-        on_hang=reporter.report,
+        passes_signals_on=True,
+        on_report=reporter.report,
         on_long_wait=reporter.mention,
     )
-    launch, node = start_watching(command or (), run_folder, policy)
-
-    def pass_on(number: int) -> None:
-        if number == signal.SIGINT:
-            if ending.is_set():
-                stop.set()
-            timer = threading.Timer(GRACE, stop.set)
-            timer.daemon = True
-            timer.start()
-        if number in ENDING:
-            ending.set()
-        # The terminal has already sent Ctrl-C to the whole foreground group.
-        if launch.task_pid and not (number == signal.SIGINT and _in_foreground()):
-            with suppress(ProcessLookupError):
-                os.kill(launch.task_pid, number)
-
-    with handling((*ENDING, signal.SIGUSR1, signal.SIGUSR2), pass_on):
-        result = Supervisor(launch, node, policy).run()
-    reporter.finish(result)
-
-
-def _in_foreground() -> bool:
-    for stream in (0, 1, 2):
-        with suppress(OSError):
-            return os.tcgetpgrp(stream) == os.getpgrp()
-    return False
+    exit_as_command(runner.watch(command or (), run_folder, policy))

@@ -18,6 +18,7 @@ ENDINGS = {
     "crash": "The job crashed.",
     "wrong": "The ranks' calls disagreed.",
     "timeout": "The job ran out of time.",
+    "stopped": "The job was ended from outside.",
 }
 
 

@@ -35,7 +35,7 @@ def job_for(
         args=args,
         nproc=launch.ranks if nproc is None else nproc,
         device="cpu" if launch.gloo_only else device,
-        may_share_gpu=True,
+        is_lab=True,
         timeout=launch.timeout if timeout is None else timeout,
         # Only the learner's own cluster has names to look up.
         env=env if placement and placement.ray_address else {**env, NO_DNS_VARIABLE: "1"},

@@ -3,7 +3,7 @@
 import signal
 from dataclasses import replace
 
-from hanglab.diagnosis import deaths, phrases
+from hanglab.diagnosis import deaths, phrases, stops
 from hanglab.diagnosis.explanation import Explanation, explain
 from hanglab.diagnosis.hosts import explain_hosts
 from hanglab.diagnosis.ledger import Ledger
@@ -14,13 +14,73 @@ from hanglab.diagnosis.source import Source
 from hanglab.diagnosis.stragglers import explain_delay, explain_late_arrival
 from hanglab.diagnosis.verdict import Verdict, Wait
 from hanglab.diagnosis.waiting import Hold, holds_of, is_deadlocked, merge
-from hanglab.evidence import Call, Evidence, Worker
+from hanglab.evidence import Call, Evidence, Stop, Worker
 from hanglab.findings import Finding, Outcome
 from hanglab.garbage import without_collection
+
+# Ranks of a healthy job wait for each other all the time. At a stop, only a longer wait is worth a finding.
+NOTABLE_WAIT = 5.0
 
 
 @without_collection()
 def diagnose(evidence: Evidence) -> Verdict:
+    if evidence.gaps:
+        return _diagnose_with_gaps(evidence)
+    return _diagnose_stopped(evidence, evidence.stop) if evidence.stop else _diagnose_whole(evidence)
+
+
+def _diagnose_with_gaps(evidence: Evidence) -> Verdict:
+    """A call or an exit that is missing may just be unrecorded, so only what a rank raised counts."""
+    stood = stops.before(evidence.stop, evidence) if evidence.stop else evidence
+    raised = [one for one in stood.workers if one.raised and not deaths.is_victim(one)]
+    outcome: Outcome = "unknown"
+    if evidence.stop:
+        outcome = "stopped"
+    elif evidence.stop_reason == "timeout":
+        outcome = "timeout"
+    elif evidence.launcher_status:
+        outcome = "crash"
+    status = f" It exited with status {evidence.launcher_status}." if outcome == "crash" else ""
+    message = f"The job could not be observed in full. {' '.join(evidence.gaps[:3])}{status}"
+    found = [*deaths.explain_deaths(stood, raised), explain("not-observed", message, (), {}, ()).as_warning()]
+    return Verdict(outcome, tuple((one if outcome == "crash" else one.as_warning()).finding for one in found))
+
+
+def _diagnose_stopped(evidence: Evidence, stop: Stop) -> Verdict:
+    """A fault from before the stop is still the job's outcome."""
+    stood = stops.before(stop, evidence)
+    if evidence.stop_reason == "finished" and not evidence.launcher_status and _was_over(evidence, stop):
+        return _diagnose_whole(evidence)
+    verdict = _diagnose_whole(replace(stood, stop_reason="interrupted"))
+    is_old = all(wait.call.started < stop.time for wait in verdict.waits)
+    if verdict.outcome == "crash" or (verdict.outcome == "hang" and is_old):
+        return verdict
+
+    ledger = Ledger(stood)
+    waiting = {rank for wait in verdict.waits for rank in wait.ranks}
+    waited = max((one.still_for for one in stood.workers if one.rank in waiting), default=0.0)
+    if (
+        verdict.waits
+        and is_old
+        and (waited >= NOTABLE_WAIT or explain_lost_thread(ledger, list(verdict.waits)))
+    ):
+        earlier = verdict.findings
+    else:
+        # Signal handlers make calls of their own, out of step with the ranks that have yet to run theirs.
+        found = explain_disagreement(ledger, Source(evidence.sources))
+        is_earlier = found and all(call.started < stop.time - stops.SPREAD for call in found.divergence)
+        earlier = (found.as_warning().finding,) if found and is_earlier else ()
+    return Verdict(
+        "stopped", (*earlier, stops.explain_stop(stop, evidence, stood).finding), (), verdict.waits
+    )
+
+
+def _was_over(evidence: Evidence, stop: Stop) -> bool:
+    """An earlier job of the command, which the stop did not touch."""
+    return all(one.ended is not None and one.ended < stop.time - stops.SPREAD for one in evidence.workers)
+
+
+def _diagnose_whole(evidence: Evidence) -> Verdict:
     ledger, source = Ledger(evidence), Source(evidence.sources)
     holds = {rank: holds_of(worker, ledger) for rank, worker in ledger.workers.items()}
     waits = merge(hold for of_rank in holds.values() for hold in of_rank)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from hanglab.evidence import Call
-from hanglab.findings import Finding, Outcome
+from hanglab.findings import Finding, JobSummary, Outcome
 
 
 @dataclass(frozen=True)
@@ -22,3 +22,4 @@ class Verdict:
     findings: tuple[Finding, ...] = ()
     divergence: tuple[Call, ...] = ()  # where the ranks first parted: at most one call a rank
     waits: tuple[Wait, ...] = ()
+    jobs: tuple[JobSummary, ...] = ()  # every job of the command, this one included

@@ -1,17 +1,17 @@
-"""Merges the nodes of one job into its evidence."""
+"""Reads the nodes of a run into evidence, one Evidence for each job that the run held."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
-from hanglab.evidence import Evidence, Worker
+from hanglab.evidence import Evidence, Stop
 from hanglab.garbage import without_collection
 from hanglab.reading.calls import Decoder
+from hanglab.reading.jobs import Job, Process, sort_into_jobs
 from hanglab.reading.workers import read_worker, start_time
 from hanglab_launchers import run_folder
 from hanglab_launchers.errors import HanglabError
+from hanglab_launchers.signals import ENDING
 
 Json = dict[str, Any]
 
@@ -20,7 +20,7 @@ _STOP_REASONS = ("hang", "timeout", "interrupted", "failed", None, "finished")
 
 
 @without_collection()
-def read_folders(folders: Sequence[Path]) -> Evidence:
+def read_folders(folders: Sequence[Path]) -> list[Evidence]:
     nodes: dict[Path, None] = {}
     for folder in folders:
         if not folder.is_dir():
@@ -32,7 +32,7 @@ def read_folders(folders: Sequence[Path]) -> Evidence:
             )
         nodes |= dict.fromkeys(node.resolve() for node in found)
     try:
-        return evidence_of([run_folder.read_node(node) for node in nodes])
+        return jobs_of([run_folder.read_node(node) for node in nodes])
     except HanglabError:
         raise
     except (KeyError, IndexError, TypeError, ValueError, AttributeError):
@@ -40,24 +40,39 @@ def read_folders(folders: Sequence[Path]) -> Evidence:
 
 
 @without_collection()
-def evidence_of(nodes: Sequence[Json]) -> Evidence:
-    decoder = Decoder()
-    records = [
-        (start, record, node)
+def jobs_of(nodes: Sequence[Json]) -> list[Evidence]:
+    """In the order in which they started. A run in which no rank started counts as one job."""
+    decoder, nodes = Decoder(), sorted(nodes, key=lambda node: node["started"])
+    jobs = sort_into_jobs(
+        Process(read_worker(record, node, decoder), record, node)
         for node in nodes
         for record in node["ranks"]
-        if (start := start_time(record)) is not None
-    ]
-    records.sort(key=itemgetter(0))
-    workers = _latest_attempt({read_worker(record, node, decoder): start for start, record, node in records})
-    life = [event for _, record, _ in records for event in record["life"]]
-    sizes = [worker.world_size for worker in workers if worker.world_size]
-    notes = [note for node in nodes for note in node.get("notes", ())] + _facts(life, "note", "text")
-    statuses = [node.get("launcher_status") for node in nodes]
+        if start_time(record) is not None
+    )
+    used = {id(process.node) for job in jobs for process in job.processes}
+    idle = [node for node in nodes if id(node) not in used]
+    found = [_evidence(job, jobs, _nodes_of(job, nodes, idle)) for job in jobs]
+    # Such as a requeued command that has not started its ranks yet, or failed to.
+    if later := [node for node in idle if all(node["started"] > job.captured for job in found)]:
+        found.append(_evidence(Job(None), [], later))
+    return found
+
+
+def _nodes_of(job: Job, nodes: Sequence[Json], idle: Sequence[Json]) -> list[Json]:
+    """Those that hold its ranks, and those that ran beside them and started none."""
+    ids = {id(process.node) for process in job.processes}
+    own = [node for node in nodes if id(node) in ids]
+    began, ended = own[0]["started"], max(node["captured"] for node in own)
+    return own + [node for node in idle if node["started"] <= ended and node["captured"] >= began]
+
+
+def _evidence(job: Job, jobs: Sequence[Job], nodes: Sequence[Json]) -> Evidence:
+    processes = job.processes
+    life = [event for process in processes for event in process.life]
     backend = _backend(_facts(life, "connecting", "backend"))
-    return Evidence(
-        workers=workers,
-        world_size=max(sizes, default=nodes[0].get("world_size")),
+    evidence = Evidence(
+        workers=[process.worker for process in processes],
+        world_size=job.size or nodes[0].get("world_size"),
         device=nodes[0].get("device") or {"gloo": "cpu", "nccl": "gpu"}.get(backend or ""),
         backend=backend,
         torch=next(iter(_facts(life, "joining", "torch")), None),
@@ -66,7 +81,6 @@ def evidence_of(nodes: Sequence[Json]) -> Evidence:
         started=min(node["started"] for node in nodes),
         captured=max(node["captured"] for node in nodes),
         stop_reason=min((node.get("stop_reason") for node in nodes), key=_STOP_REASONS.index),
-        launcher_status=next(filter(None, statuses), statuses[0]),
         launcher_output="".join(
             text
             for node in nodes
@@ -75,8 +89,51 @@ def evidence_of(nodes: Sequence[Json]) -> Evidence:
         ),
         launcher_settings=nodes[0].get("launcher_settings", {}),
         all_started=all(node.get("all_started") for node in nodes),
-        notes=list(dict.fromkeys(notes)),
+        notes=_distinct(
+            [note for node in nodes for note in node.get("notes", ())], _facts(life, "note", "text")
+        ),
+        gaps=_distinct(*(node.get("gaps", ()) for node in nodes)),
+        is_child=job.parent is not None,
+        is_repeated=any(_repeats(other, job) for other in jobs),
     )
+    # How the command ended is part of its last job only.
+    if _was_over_first(job, jobs, nodes):
+        evidence.stop_reason, evidence.stop = "finished", _stop(life, nodes, None)
+    else:
+        statuses = [node.get("launcher_status") for node in nodes]
+        evidence.launcher_status = next(filter(None, statuses), statuses[0])
+        evidence.stop = _stop(life, nodes, evidence.launcher_status)
+    return evidence
+
+
+def _was_over_first(job: Job, jobs: Sequence[Job], nodes: Sequence[Json]) -> bool:
+    if len(jobs) < 2 or any(process.worker.ended is None for process in job.processes):
+        return False
+    ids = {id(node) for node in nodes}
+    return job.parent is not None or any(
+        other.done > job.done and other.parent is None and any(id(one.node) in ids for one in other.processes)
+        for other in jobs
+    )
+
+
+def _repeats(later: Job, job: Job) -> bool:
+    return later.started > job.done and later.processes[0].program == job.processes[0].program
+
+
+def _stop(life: Sequence[Json], nodes: Sequence[Json], status: int | None) -> Stop | None:
+    """The supervisor or a launcher may have got the signal, or the command may have died of it."""
+    stops = [
+        Stop(node.get("stop_time") or node["captured"], node.get("stop_signal"))
+        for node in nodes
+        if node.get("stop_reason") == "interrupted"
+    ]
+    stops += [Stop(event["time"], event["received"]) for event in life if event.get("received") in ENDING]
+    stops += [Stop(nodes[0]["captured"], int(n)) for n in ENDING if status in (-n, 128 + n)]
+    return min(stops, key=lambda stop: stop.time, default=None)
+
+
+def _distinct(*texts: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(text for some in texts for text in some))
 
 
 def _facts(life: Iterable[Json], kind: str, key: str) -> list[Any]:
@@ -86,19 +143,3 @@ def _facts(life: Iterable[Json], kind: str, key: str) -> list[Any]:
 def _backend(named: list[str]) -> str | None:
     """torch calls the backend "undefined" when the script leaves the choice to it."""
     return next((name for name in named if name != "undefined"), None)
-
-
-def _latest_attempt(starts: dict[Worker, float]) -> list[Worker]:
-    """A restart, or a second job under one `watch`, gives a rank a new process after its old one ended."""
-    attempts: defaultdict[int, list[list[Worker]]] = defaultdict(list)
-    for worker, start in starts.items():
-        of_rank = attempts[worker.rank]
-        rivals = [one for one in (of_rank[-1] if of_rank else ()) if one.ended is None or one.ended > start]
-        if not rivals:
-            of_rank.append([worker])
-        elif worker.calls and not any(rival.calls or rival.host != worker.host for rival in rivals):
-            of_rank[-1] = [worker]  # a torchrun worker that only starts the real ranks
-        else:
-            of_rank[-1].append(worker)
-    latest = max(map(len, attempts.values()), default=0)
-    return [one for rank in sorted(attempts) if len(attempts[rank]) == latest for one in attempts[rank][-1]]

@@ -75,13 +75,13 @@ def symptom_view(evidence: Evidence) -> View:
 
 
 def _what_happened(evidence: Evidence) -> tuple[Tone, str, str]:
+    if evidence.stop:
+        return "plain", "stopped", "The job was ended from outside."
     match evidence.stop_reason:
         case "hang":
             return "held", "no progress", "The job went quiet and did not end, so it was stopped."
         case "timeout":
             return "held", "out of time", "The job was still going at its time limit, so it was stopped."
-        case "interrupted":
-            return "plain", "stopped", "The job was stopped on request."
         case None:
             return "busy", "running", "The job was still running when this was read."
     if evidence.stop_reason == "finished" and not evidence.launcher_status:

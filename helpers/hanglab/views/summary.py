@@ -13,6 +13,7 @@ _OUTCOMES: dict[Outcome, tuple[Tone, str]] = {
     "crash": ("bad", "The job failed before it could finish."),
     "wrong": ("bad", "Every rank exited 0, but their calls disagreed."),
     "timeout": ("held", "Time ran out, with no proof of a deadlock."),
+    "stopped": ("plain", "The job was ended from outside, before it finished."),
     "unknown": ("plain", "There is too little evidence to tell."),
 }
 
@@ -22,11 +23,10 @@ def outcome_tone(outcome: Outcome) -> Tone:
 
 
 def meaning(evidence: Evidence, verdict: Verdict) -> str:
-    if verdict.outcome in ("timeout", "unknown"):
-        if evidence.stop_reason == "interrupted":
-            return "The job was stopped on request, before it finished."
-        if evidence.stop_reason is None:
-            return "The job was still running when this was read."
+    if verdict.outcome in ("timeout", "unknown") and evidence.stop_reason is None:
+        return "The job was still running when this was read."
+    if verdict.outcome == "ok" and any(job.outcome == "crash" for job in verdict.jobs):
+        return "The command finished, after a failure that it got over."
     return _OUTCOMES[verdict.outcome][1]
 
 

@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
-from hanglab_launchers import run_folder
+from hanglab_launchers import runs_home
 from hanglab_launchers.hosts import namespaces
 from hanglab_launchers.hosts.host import FABRIC, MANAGEMENT, Host
 from hanglab_launchers.keeper import fork
@@ -67,7 +67,7 @@ def run_on_hosts(
 def _own_shared_memory(scratch: Path) -> None:
     """At each fork LLVM's OpenMP, which conda's torch uses, registers there by pid, and aborts the first
     process of a PID namespace if another such process has registered before."""
-    needed = (scratch, Path.cwd(), run_folder.runs_home(), Path(sys.prefix))
+    needed = (scratch, Path.cwd(), runs_home.path(), Path(sys.prefix))
     if SHARED_MEMORY.is_dir() and not any(path.resolve().is_relative_to(SHARED_MEMORY) for path in needed):
         namespaces.mount("tmpfs", str(SHARED_MEMORY))
 

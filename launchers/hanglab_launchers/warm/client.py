@@ -10,7 +10,12 @@ from hanglab_launchers.interpreter import call_main
 
 IDLE_LIMIT = 30 * 60.0
 # Python, the loader and torch read these once, at start-up, so a forked worker can't change them.
-_READ_AT_START = ("PYTHON", "LD_", "TORCH_CPP_", "TORCH_LOGS", "TORCH_SHOW_CPP", "TORCHDYNAMO", "MKL_")
+_READ_AT_START = (
+    "PYTHON", "LD_", "LANG", "LC_", "TZ", "MALLOC_", "TORCH", "PYTORCH", "ATEN_", "TRITON_", "MKL_", "OMP_",
+    "KMP_", "GOMP_", "OPENBLAS_", "DNNL_", "ONEDNN_", "NPY_", "NUMPY_",
+)  # fmt: skip
+# The exceptions are read when a group is made, or again by the worker.
+_READ_LATER = ("TORCH_NCCL_", "TORCH_GLOO_", "TORCH_DISTRIBUTED_DEBUG", "OMP_NUM_THREADS")
 
 _lock = threading.Lock()
 _server: tuple[subprocess.Popen[bytes], socket.socket, dict[str, str]] | None = None
@@ -36,7 +41,11 @@ def start_keeper(job_socket: socket.socket, *, shares_stdio: bool) -> None:
 
 
 def _fixed_at_start(environment: Mapping[str, str]) -> dict[str, str]:
-    return {name: value for name, value in environment.items() if name.startswith(_READ_AT_START)}
+    return {
+        name: value
+        for name, value in environment.items()
+        if name.startswith(_READ_AT_START) and not name.startswith(_READ_LATER)
+    }
 
 
 def _dismiss() -> None:

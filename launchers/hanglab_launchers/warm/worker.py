@@ -2,6 +2,7 @@
 
 import atexit
 import builtins
+import ctypes
 import gc
 import io
 import os
@@ -24,7 +25,7 @@ def can_fork() -> bool:
     return not torch.cuda._is_in_bad_fork()
 
 
-def run(arguments: Sequence[str], environment: Mapping[str, str]) -> int:
+def run(arguments: Sequence[str], environment: Mapping[str, str], *, quick_exit: bool = True) -> int:
     os.setsid()
     os.environ.clear()
     os.environ.update(environment)
@@ -34,7 +35,10 @@ def run(arguments: Sequence[str], environment: Mapping[str, str]) -> int:
     sys.modules["__main__"] = main
     probe.install()
     status = _execute(arguments[1:], main)
-    _finalize()
+    del main  # the script's objects must go when the interpreter lets go of them
+    if not quick_exit:
+        ctypes.pythonapi.Py_Exit(status)  # the interpreter's own clean-up, which never returns
+    _finalize_quickly()
     return status
 
 
@@ -77,8 +81,8 @@ def _execute(arguments: Sequence[str], main: types.ModuleType) -> int:
     return 0
 
 
-def _finalize() -> None:
-    """What scripts rely on at exit. Tearing down torch's modules as well would take most of a second."""
+def _finalize_quickly() -> None:
+    """What the labs rely on at exit. Tearing down torch's modules as well takes longer than a lab runs."""
     threading._shutdown()  # type: ignore[attr-defined]
     atexit._run_exitfuncs()
     for file in gc.get_objects():  # only those made since the server froze its own

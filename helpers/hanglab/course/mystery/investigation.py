@@ -63,7 +63,7 @@ class Mystery:
             as_built = outcome in FAULTS[self._case.cause].outcomes
         else:  # NCCL may hang on, abort at or pass over calls that don't fit
             as_built = (outcome == "ok") == (FAULTS[self._case.cause].outcomes == ("ok",))
-        if not as_built or outcome in ("timeout", "unknown"):
+        if not as_built or outcome in ("timeout", "stopped", "unknown"):
             raise AssertionError(
                 f"Case {self._case.seed} did not end as it was built to: its outcome is {outcome}. If time "
                 "ran out, open it with a longer timeout; otherwise `hanglab doctor` checks this machine."
