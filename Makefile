@@ -7,7 +7,7 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 BIN := .venv/bin
 PIP_INSTALL := $(BIN)/python -m pip install --constraint constraints.txt
 
-.PHONY: lab install test lint nbval teaching-notes pins
+.PHONY: lab install test test-old-torch lint nbval teaching-notes pins
 
 lab: install
 	$(BIN)/hanglab start $(ARGS)
@@ -16,6 +16,14 @@ install: .venv/installed-lab
 
 test: lint
 	$(BIN)/python -m pytest -n $(WORKERS) --dist worksteal $(ARGS)
+
+# Jobs on Python 3.10, with the oldest torch that hanglab observes and with an older one. Needs micromamba.
+OLD_TORCH := .venv/torch-2.8/bin/python .venv/torch-2.6/bin/python
+test-old-torch: .venv/installed-test $(OLD_TORCH)
+	HANGLAB_TEST_PYTHONS='$(abspath $(OLD_TORCH))' $(BIN)/python -m pytest -n $(WORKERS) tests/engine/test_unobserved.py
+
+.venv/torch-%/bin/python:
+	micromamba create --yes --prefix $(abspath .venv/torch-$*) --channel conda-forge python=3.10 pytorch-cpu=$* numpy
 
 # mypy takes one call a lab, because the labs' scripts share their names.
 lint: .venv/installed-test

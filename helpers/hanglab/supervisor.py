@@ -82,6 +82,7 @@ class Supervisor:
         try:
             with relaying if self._policy.passes_signals_on else nullcontext():
                 self._supervise()
+                return self._report(self._result())
         except KeyboardInterrupt:
             self._freeze_and_kill("interrupted")
             raise
@@ -90,7 +91,6 @@ class Supervisor:
             raise
         finally:
             self._recording.close()
-        return self._report(self._result())
 
     def _supervise(self) -> None:
         started = None

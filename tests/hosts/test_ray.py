@@ -147,3 +147,30 @@ def test_a_given_cluster_is_used_and_left_running(tmp_path):
     for run in result["runs"]:
         assert run["hosts"] == ["node-a", "node-a", "node-a", "node-b"]
         assert "Ran on your Ray cluster at 198.51.100.1:6379" in run["report"]
+
+
+LISTENERS = """
+import psutil, threading
+os.environ["HANGLAB_HOSTS"] = "loopback"
+lab, seen, over = hanglab.lab("04", device="cpu"), set(), threading.Event()
+
+def look():
+    while not over.wait(0.005):
+        seen.update((one.laddr.port, one.laddr.ip) for one in psutil.net_connections("tcp")
+                    if one.status == "LISTEN")
+
+lab.run("broken")  # starts the cluster, so that the looks at the next run come quickly
+threading.Thread(target=look).start()
+run = lab.run("fixed")
+over.set()
+store = int(run.workers[0].rendezvous.rpartition(":")[2])
+print(json.dumps({"store": store, "outcome": run.outcome, "listeners": sorted(seen)}))
+"""
+
+
+def test_the_loopback_form_listens_on_loopback_only(tmp_path):
+    result = run_sealed(tmp_path, SUMMARY + LISTENERS)
+
+    assert result["outcome"] == "ok"
+    assert [result["store"], "127.0.0.1"] in result["listeners"]
+    assert {address.removeprefix("::ffff:") for _, address in result["listeners"]} == {"127.0.0.1"}

@@ -27,9 +27,8 @@ def show(tmp_path, *folders):
 def test_nodes_that_share_a_run_folder_find_a_hang_and_stop_together(tmp_path):
     results = run_on_both(tmp_path, MISMATCH, [tmp_path / "run"] * 2)
 
-    for result in results:
-        assert result["status"] == 1
-        assert "HANG" in result["output"], result["output"]
+    assert [result["status"] for result in results] == [1, 1]
+    assert sum(result["output"].count("HANG") for result in results) == 1, results  # one report for the job
     shown = show(tmp_path, tmp_path / "run")
     assert (shown["outcome"], shown["observed_ranks"]) == ("hang", [0, 1])
     assert shown["findings"][0]["cause"] == "collective-mismatch"

@@ -3,11 +3,20 @@
 from __future__ import annotations
 
 import json
+import os
 import sys
 from collections.abc import Sequence
 from typing import Any
 
 from .call_log import Call
+
+_SIZE_VARIABLES = ("TORCH_FR_BUFFER_SIZE", "TORCH_NCCL_TRACE_BUFFER_SIZE")
+
+
+def switch_on() -> None:
+    """Before the first group is made. This is the default of recent versions; in torch 2.8 it is off."""
+    if not any(name in os.environ for name in _SIZE_VARIABLES):
+        os.putenv(_SIZE_VARIABLES[0], "2000")
 
 
 def unretired_entries() -> list[dict[str, Any]]:

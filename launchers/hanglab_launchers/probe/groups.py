@@ -16,7 +16,7 @@ from functools import wraps
 from typing import Any
 from urllib.parse import parse_qsl, urlparse
 
-from . import collectives, current, layout, network, support
+from . import collectives, current, flight_recorder, layout, network, support
 from .call_log import Call, Group, Operation
 from .guard import guarded, note_gap
 from .recorder import Recorder
@@ -94,6 +94,7 @@ def _join(c10d: Any, rank: int, world_size: int, address: str | None) -> Recorde
     recorder = current.become_rank(rank, world_size)
     if recorder:
         network.load_psutil()  # before the sampler describes a rendezvous that takes long
+        flight_recorder.switch_on()
         recorder.epoch += 1
         recorder.groups.clear()
         recorder.life(
