@@ -28,7 +28,9 @@ def run_agent(flags: Mapping[str, str], switches: Sequence[str], script: Sequenc
     if not logs_to_files(flags):
         flags = {**flags, "log-dir": str(address.with_suffix(".logs"))}
     store = None
-    if is_single_node(flags):
+    # With this variable, jobs that restart get a fresh store each time. Ours would keep their old keys.
+    shares_store = os.environ.get("TORCH_DISABLE_SHARE_RDZV_TCP_STORE") != "1"
+    if is_single_node(flags) and (shares_store or flags.get("rdzv-backend", "static") == "static"):
         try:
             store = loopback_store(int(flags.get("master-port", 0)))
         except OSError as error:

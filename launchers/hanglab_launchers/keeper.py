@@ -73,8 +73,8 @@ def keep(owner: socket.socket) -> int:
     order = json.loads(text)
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    short = len(tempfile.gettempdir()) <= LONGEST_TEMP_FOLDER
-    scratch = Path(tempfile.mkdtemp(prefix="hanglab-", dir=None if short else "/tmp"))
+    # A watched command needs no folder of ours, and must start even where none can be made.
+    scratch = Path(os.devnull) if order["attached"] else _make_scratch()
     family: set[psutil.Process] = set()
     status, kill = None, True
     try:
@@ -90,9 +90,15 @@ def keep(owner: socket.socket) -> int:
     finally:
         if kill:
             _kill_all(family)
-        shutil.rmtree(scratch, ignore_errors=True)
+        if scratch.is_dir():
+            shutil.rmtree(scratch, ignore_errors=True)
         _tell(owner, status=status)
     return 0
+
+
+def _make_scratch() -> Path:
+    short = len(tempfile.gettempdir()) <= LONGEST_TEMP_FOLDER
+    return Path(tempfile.mkdtemp(prefix="hanglab-", dir=None if short else "/tmp"))
 
 
 def _tell(owner: socket.socket, **message: Any) -> None:

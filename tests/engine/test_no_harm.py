@@ -174,6 +174,16 @@ RUN = {
         shell='exec "$@" > out',
         flags=("-t3", "--rol", "coach", "--monitor_interval=0.05", "--log-dir", "../logs"),
     ),
+    "--standalone, with a store for each restart": Case(
+        """
+        seen = os.environ["TORCHELASTIC_USE_AGENT_STORE"], len(os.environ["TORCHELASTIC_RUN_ID"])
+        Path("seen").write_text(str(seen))
+        """,
+        0,
+        {"seen": "('False', 36)"},
+        shell='TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1 exec "$@"',
+        flags=("--standalone", "--local-addr=127.0.0.1"),
+    ),
     "--redirects": Case(
         "print('quiet')", 0, {"out": ""}, shell='exec "$@" > out', flags=("-r", "1", "--log_dir=../logs")
     ),

@@ -219,3 +219,21 @@ def test_a_lost_run_folder_costs_the_job_nothing(harm, mend, stop, said, tmp_pat
     assert (tmp_path / "done0").exists() and (tmp_path / "done1").exists()
     assert [(one["cause"], one["severity"]) for one in result["findings"]] == [("not-observed", "warning")]
     assert said in result["findings"][0]["message"]
+
+
+def test_a_job_runs_where_nothing_at_all_can_be_written(tmp_path):
+    script = write_job(
+        tmp_path, 'dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)'
+    )
+    program = f"""
+        import json, os, subprocess
+        for folder in ("/var/tmp", "/tmp"):
+            subprocess.run(["mount", "--rbind", "-o", "ro", folder, folder], check=True)
+        os.environ.update(HANGLAB_RUNS="/tmp/runs", GLOO_SOCKET_IFNAME="lo", TMPDIR="/tmp")
+        command = {[*HANGLAB, "watch", "--json=/dev/stdout", "--", sys.executable, str(script)]}
+        done = subprocess.run(command, stdout=subprocess.PIPE, cwd="/tmp")
+        print(json.dumps([done.returncode, json.loads(done.stdout)]))
+    """
+    status, result = run_sealed(tmp_path, program)
+    assert (status, result["outcome"]) == (0, "unknown")
+    assert "Can't make a run folder" in result["findings"][0]["message"]

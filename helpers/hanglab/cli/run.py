@@ -1,6 +1,7 @@
 """`hanglab run`."""
 
 import os
+import uuid
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -78,6 +79,8 @@ def run(
     }
     if standalone and nnodes not in (None, "1", "1:1"):
         raise HanglabError("--standalone means one node. Drop it, or drop --nnodes.")
+    if standalone:
+        flags |= {"rdzv-backend": "c10d", "rdzv-endpoint": "localhost:0", "rdzv-id": str(uuid.uuid4())}
     protect_from_job([json, html], [script, *(args or ())])
     job = Job(
         script=Path(script),
