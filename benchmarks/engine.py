@@ -16,7 +16,7 @@ from pathlib import Path
 
 import hanglab
 from hanglab.diagnosis.diagnose import diagnose
-from hanglab.reading.folders import read_folders
+from hanglab.sources.run_folders import read_folders
 from hanglab.views.lanes import lay_out
 
 HERE = Path(__file__).parent

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from hanglab.causes import CAUSES, Cause
+from hanglab.model.causes import CAUSES, Cause
 
 PAGE = Path(__file__).with_name("causes.md")
 INTRODUCTION = """\

@@ -7,9 +7,9 @@ from hanglab.api import run
 from hanglab.course.api import lab
 from hanglab.course.displays import classroom, course_map
 from hanglab.course.mystery.api import mystery
-from hanglab.findings import Finding
+from hanglab.jobs.results import Run
 from hanglab.logs.api import explain
-from hanglab.result import Run
-from hanglab_launchers.errors import HanglabError
+from hanglab.model.errors import HanglabError
+from hanglab.model.findings import Finding
 
 __all__ = ["Finding", "HanglabError", "Run", "classroom", "course_map", "explain", "lab", "mystery", "run"]

@@ -4,9 +4,9 @@ import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from hanglab.job import Job
-from hanglab.result import Run
-from hanglab_launchers.errors import HanglabError
+from hanglab.jobs.job import Job
+from hanglab.jobs.results import Run
+from hanglab.model.errors import HanglabError
 
 
 def run(
@@ -25,7 +25,7 @@ def run(
     the workers from a process that has torch imported: quicker, but the ranks share one hash seed.
     Raises HanglabError if the job can't be started; a job that fails is a result, not an exception.
     """
-    from hanglab.runner import execute  # `hanglab explain` should not pay for the launchers
+    from hanglab.jobs.runner import execute
 
     if isinstance(args, str):
         raise HanglabError(f"args takes a list of arguments, such as {args.split()!r}.")

@@ -2,8 +2,8 @@
 
 import pytest
 
+from hanglab.course.widgets.grade_banner import grade_view
 from hanglab.views.code import diff_view
-from hanglab.views.grade import grade_view
 from hanglab.views.markup import join
 from hanglab.views.view import page as whole_page
 from support.scenes import SOURCE, lone_broadcast

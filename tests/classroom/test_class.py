@@ -8,11 +8,11 @@ import pytest
 
 import hanglab
 from hanglab.course.catalog import find_lab
+from hanglab.course.learner.progress import Progress
+from hanglab.course.learner.progress_file import dump_records
 from hanglab.course.mystery.case import draw_case
 from hanglab.course.mystery.files import hand_out
-from hanglab.course.overview import read_overview
-from hanglab.course.progress import Progress
-from hanglab.course.records import dump_records
+from hanglab.teaching.overview import read_overview
 from support.classroom import FIXTURES, LAB, SLUG, command, learner, record_grade, solve
 from support.scenes import Parsed
 

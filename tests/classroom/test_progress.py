@@ -7,9 +7,9 @@ from datetime import UTC, datetime
 import pytest
 
 from hanglab import HanglabError
-from hanglab.course.progress import Progress, progress_for
-from hanglab.course.records import Prediction, dump_records, load_records
-from hanglab.course.standing import State, state_of
+from hanglab.course.learner.progress import Progress, progress_for
+from hanglab.course.learner.progress_file import Prediction, dump_records, load_records
+from hanglab.course.learner.states import State, state_of
 from support.classroom import FIXTURES, LAB, SLUG, learner, record_grade
 
 VERSION_1 = FIXTURES / "progress-v1.json"

@@ -9,10 +9,10 @@ import nbformat
 import pytest
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
-from hanglab.course import catalog, hosts
-from hanglab.course.execution import Notebook
-from hanglab.course.notebooks import notebooks_of
-from hanglab.course.standing import lab_obstacle
+from hanglab.course import catalog, lab_hosts
+from hanglab.course.learner.states import lab_obstacle
+from hanglab.teaching.execution import Notebook
+from hanglab.teaching.notebooks import notebooks_of
 from support.classroom import LAB, command
 from support.scenes import Parsed
 
@@ -89,7 +89,7 @@ def test_no_skips_makes_a_skip_a_failure(tmp_path, capsys):
 
 
 def test_a_lesson_goes_ahead_without_virtual_hosts_unless_skips_are_forbidden(monkeypatch):
-    monkeypatch.setattr(hosts, "obstacle", lambda _: "needs virtual hosts")
+    monkeypatch.setattr(lab_hosts, "obstacle", lambda _: "needs virtual hosts")
     spec = catalog.find_lab("transport-mismatch")
     assert lab_obstacle(spec) is None
     assert lab_obstacle(spec, whole=True) == "needs virtual hosts"

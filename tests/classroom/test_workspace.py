@@ -5,7 +5,7 @@ import pytest
 
 import hanglab
 from hanglab.course import catalog
-from hanglab.course.workspace import Changes, reset, set_up
+from hanglab.course.learner.workspace import Changes, reset, set_up
 from support.classroom import FIXTURES, LAB, SLUG, command, learner, record_grade, solve
 from support.scenes import Parsed
 

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from hanglab.course.progress import MANIFEST_FILE
+from hanglab.course.learner.progress import MANIFEST_FILE
 
 OWN_LAB = Path(__file__).parent.parent / "fixtures" / "lab-format-1" / "21-sum-on-one-rank"
 

@@ -4,7 +4,7 @@ import pytest
 
 from hanglab import HanglabError
 from hanglab.course.catalog import INSTALLED, find_lab, find_labs, shipped
-from hanglab.course.progress import MANIFEST_FILE
+from hanglab.course.learner.progress import MANIFEST_FILE
 
 FIRST = INSTALLED / "01-rank-only-broadcast"
 

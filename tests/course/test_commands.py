@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import pytest
 
-from hanglab import runner
-from hanglab.course.progress import progress_for
+from hanglab.course.learner.progress import progress_for
 from hanglab.course.spec import load_spec
-from hanglab.course.verify import Options, verify_exercise, verify_variant
+from hanglab.jobs import runner
+from hanglab.teaching.verification import Options, verify_exercise, verify_variant
 from support.classroom import command
 
 

@@ -2,7 +2,7 @@ import numpy
 import pytest
 from torch import arange, tensor, zeros
 
-from hanglab.course.compare import difference
+from hanglab.course.grading.compare import difference
 
 NAN = float("nan")
 

@@ -5,10 +5,10 @@ import pytest
 
 from hanglab.course.expectations import read_expectation, shortfalls
 from hanglab.course.table import Table
-from hanglab.diagnosis.verdict import Verdict
-from hanglab.evidence import Evidence, Worker
-from hanglab.findings import Finding
-from hanglab.result import Run
+from hanglab.jobs.results import Run
+from hanglab.model.evidence import Evidence, Worker
+from hanglab.model.findings import Finding
+from hanglab.model.report import Verdict
 
 WORKERS = [Worker(rank=0, stdout="sum: 3\n"), Worker(rank=1, stdout="sum: 4\n", stderr="Boom\n")]
 MISMATCH = Finding(cause="collective-mismatch", ranks=(0,), message="They differ.")

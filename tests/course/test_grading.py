@@ -5,7 +5,7 @@ import pytest
 
 from hanglab import HanglabError
 from hanglab.course.catalog import find_lab
-from hanglab.course.grading import grade
+from hanglab.course.grading.checking import grade
 from hanglab.course.spec import load_spec
 
 

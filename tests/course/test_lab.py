@@ -3,8 +3,8 @@ import shutil
 import pytest
 
 import hanglab
-from hanglab.course.progress import progress_for
-from hanglab.course.standing import State, state_of
+from hanglab.course.learner.progress import progress_for
+from hanglab.course.learner.states import State, state_of
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from hanglab import HanglabError
-from hanglab.course.jobs import job_for, missing_needs
+from hanglab.course.lab_jobs import job_for, missing_needs
 from hanglab.course.spec import load_spec
 
 GUIDE = Path(__file__).parents[2] / "docs" / "writing-a-lab.md"

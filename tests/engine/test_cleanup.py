@@ -14,11 +14,10 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from hanglab.job import Job
-from hanglab.runner import execute
-from hanglab_launchers import capture
+from hanglab.jobs.job import Job
+from hanglab.jobs.runner import execute
 from hanglab_launchers.hosts import availability
-from hanglab_launchers.warm import client
+from hanglab_launchers.process import capture, warm_client
 from support.jobs import run_job, wait_until, write_job
 
 STUBBORN = """
@@ -84,7 +83,7 @@ def test_a_fork_leaves_no_openmp_registration():
     """The handler does what LLVM's OpenMP does in conda's torch; pip's torch uses GNU's."""
     program = """
 import os
-from hanglab_launchers import keeper
+from hanglab_launchers.process import keeper
 name = "/dev/shm/__KMP_REGISTERED_LIB_{}_" + str(os.getuid())
 os.register_at_fork(after_in_child=lambda: open(name.format(os.getpid()), "w").close() or print("made"))
 child = keeper.fork(lambda: 0)
@@ -164,9 +163,9 @@ def test_a_flood_of_output_keeps_its_ends_and_says_so(tmp_path):
 
 
 def test_an_idle_server_exits_and_the_next_job_starts_another(tmp_path, monkeypatch):
-    client._dismiss()
+    warm_client._dismiss()
     with monkeypatch.context() as patch:
-        patch.setattr(client, "IDLE_LIMIT", 0.1)
-        client.warm_up()
-    assert client._server[0].wait(120) == 0
+        patch.setattr(warm_client, "IDLE_LIMIT", 0.1)
+        warm_client.warm_up()
+    assert warm_client._server[0].wait(120) == 0
     assert run_job(tmp_path, "dist.barrier()\n").outcome == "ok"

@@ -8,7 +8,7 @@ import pytest
 
 import hanglab
 from hanglab.diagnosis.diagnose import diagnose
-from hanglab.reading.folders import read_folders
+from hanglab.sources.run_folders import read_folders
 from support.jobs import cli, run_job
 
 RUN_V1 = Path(__file__).parent.parent / "fixtures" / "run-format-1"

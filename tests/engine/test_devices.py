@@ -3,9 +3,9 @@
 import pytest
 
 from hanglab import HanglabError
-from hanglab.job import Job
-from hanglab.runner import execute
-from hanglab_launchers import devices
+from hanglab.jobs import devices, runner
+from hanglab.jobs.job import Job
+from hanglab.jobs.runner import execute
 from support.jobs import run_job
 
 
@@ -13,7 +13,7 @@ from support.jobs import run_job
 def machine(monkeypatch):
     def equip(gpus, failure=None):
         monkeypatch.setattr(devices, "usable_gpus", lambda: gpus)
-        monkeypatch.setattr(devices, "self_test", lambda mode: failure)
+        monkeypatch.setattr(runner, "self_test", lambda mode: failure)
         monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
 
     return equip
@@ -31,7 +31,7 @@ def machine(monkeypatch):
 )
 def test_auto(machine, gpus, is_lab, failure, mode, note):
     machine(gpus, failure)
-    choice = devices.choose("auto", 4, may_share_gpu=is_lab)
+    choice = runner.choose_device("auto", 4, may_share_gpu=is_lab)
     assert choice.mode == mode
     assert note in choice.note if note else choice.note is None
 
@@ -40,7 +40,7 @@ def test_auto(machine, gpus, is_lab, failure, mode, note):
 def test_an_explicit_mode_never_falls_back(machine, mode, gpus):
     machine(gpus)
     with pytest.raises(HanglabError, match="--device cpu"):
-        devices.choose(mode, 4, may_share_gpu=True)
+        runner.choose_device(mode, 4, may_share_gpu=True)
 
 
 def test_shared_gpu_workers_each_pose_as_a_one_gpu_host(machine, tmp_path, monkeypatch):

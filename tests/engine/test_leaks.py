@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hanglab_launchers.masking import masked
+from hanglab.sources.masking import masked
 from support.jobs import cli, write_job
 
 HIDING = [

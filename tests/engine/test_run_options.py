@@ -4,11 +4,10 @@ import pytest
 import typer
 
 import hanglab
-from hanglab import runner
 from hanglab.cli import torchrun_options
 from hanglab.cli.app import app
-from hanglab_launchers import devices
-from hanglab_launchers.warm.scripts import reason_to_start_cold
+from hanglab.jobs import devices, runner
+from hanglab.jobs.warm_start import reason_to_start_cold
 
 
 @pytest.fixture

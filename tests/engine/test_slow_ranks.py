@@ -4,9 +4,9 @@ import threading
 
 import pytest
 
-from hanglab import long_waits, supervisor
-from hanglab.job import Job
-from hanglab.runner import execute
+from hanglab.jobs import long_waits, supervisor
+from hanglab.jobs.job import Job
+from hanglab.jobs.runner import execute
 from support.jobs import marked_lines, run_job, write_job
 
 STALLS = {

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from hanglab.diagnosis.diagnose import diagnose
-from hanglab.evidence import Call, Evidence, Frame, Group, Operation, Site, Tally, Thread, Worker
+from hanglab.model.evidence import Call, Evidence, Frame, Group, Operation, Site, Tally, Thread, Worker
 from support.jobs import run_job
 
 ONE, OTHER = (Group(name, (0, 1), "nccl") for name in "12")

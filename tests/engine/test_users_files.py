@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from hanglab.recording import Recording
-from hanglab_launchers import runs_home
+from hanglab.jobs import runs_home
+from hanglab.jobs.recording import Recording
 from support.jobs import cli
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"

@@ -3,7 +3,7 @@
 import pytest
 
 from hanglab.diagnosis.diagnose import diagnose
-from hanglab.evidence import Call, Evidence, Group, Operation, Raised, Site, Thread, Worker
+from hanglab.model.evidence import Call, Evidence, Group, Operation, Raised, Site, Thread, Worker
 
 GLOO, NCCL = "GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"
 REFUSED = "Gloo connectFullMesh failed: Connection refused, remote=[10.0.0.1]:4000"

@@ -5,11 +5,11 @@ import shutil
 import pytest
 
 import hanglab
-from hanglab import HanglabError, placed_jobs
-from hanglab.course import jobs
+from hanglab import HanglabError
+from hanglab.course import lab_jobs
 from hanglab.course.catalog import INSTALLED
 from hanglab.course.spec import load_spec
-from hanglab_launchers import devices
+from hanglab.jobs import assembly, devices
 from hanglab_launchers.hosts import availability
 
 RAY, DDP = INSTALLED / "04-ray-missing-ifname", INSTALLED / "05-transport-mismatch"
@@ -18,7 +18,7 @@ RAY, DDP = INSTALLED / "04-ray-missing-ifname", INSTALLED / "05-transport-mismat
 def job_of(folder, name):
     spec = load_spec(folder)
     variant = spec.variant(name)
-    return jobs.job_for(spec, variant.launch, variant.script, device="cpu", timeout=None)
+    return lab_jobs.job_for(spec, variant.launch, variant.script, device="cpu", timeout=None)
 
 
 @pytest.mark.parametrize(
@@ -49,7 +49,7 @@ def test_the_number_of_ranks_belongs_to_the_hosts():
 
 def test_on_loopback_a_name_is_never_looked_up(monkeypatch):
     monkeypatch.setenv("HANGLAB_HOSTS", "loopback")
-    assert "needs virtual hosts" in jobs.obstacle(load_spec(DDP).variant("unresolved").launch)
+    assert "needs virtual hosts" in lab_jobs.obstacle(load_spec(DDP).variant("unresolved").launch)
 
 
 @pytest.mark.parametrize(
@@ -76,7 +76,7 @@ def test_nccl_on_virtual_hosts_gets_the_labs_interface_and_not_loopback(monkeypa
     monkeypatch.setenv("NCCL_IB_HCA", "the user's")
     job = job_of(DDP, "fixed")
 
-    with placed_jobs._torchrun_task(job, job.placement, mode, ["x.py"], False) as (_, parameters, env):
+    with assembly._torchrun_task(job, job.placement, mode, ["x.py"], False) as (_, parameters, env):
         assert (env["NCCL_SOCKET_IFNAME"], env["NCCL_IB_DISABLE"]) == ("fabric0", "1")
         assert "NCCL_IB_HCA" not in env
         gpus = [host["env"].get("CUDA_VISIBLE_DEVICES") for host in parameters["hosts"]]

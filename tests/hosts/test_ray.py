@@ -73,7 +73,7 @@ def test_the_lab_contacts_nothing_beyond_its_own_hosts(tmp_path):
 
 
 WITHOUT_NAMESPACES = """
-from hanglab.machine import _virtual_hosts
+from hanglab.jobs.machine import _virtual_hosts
 
 # Someone's own cluster, on Ray's usual port, and named in the environment that the labs then run in.
 START = '''
@@ -118,8 +118,8 @@ def test_without_namespaces_both_labs_fail_on_loopback_and_another_cluster_survi
 
 GIVEN_CLUSTER = """
 from hanglab.course.catalog import find_lab
-from hanglab_launchers.hosts import namespaces, network
-from hanglab_launchers.keeper import fork
+from hanglab_launchers.hosts import namespaces, wiring
+from hanglab_launchers.process.keeper import fork
 from hanglab_launchers.ray_cluster.cluster import Cluster
 
 hosts = find_lab("04").variant("broken").launch.hosts.members
@@ -133,7 +133,7 @@ def log_in():
     os.environ.update(token, HANGLAB_RAY_ADDRESS="198.51.100.1:6379", FABRIC_IFNAME="fabric0")
     return subprocess.call([sys.executable, "lesson.py"])
 
-assert network.wait_for(fork(log_in)) == 0
+assert wiring.wait_for(fork(log_in)) == 0
 print(json.dumps({"runs": json.loads(Path("results").read_text()), "alive": bool(cluster.head())}))
 """
 

@@ -11,6 +11,7 @@ import psutil
 import pytest
 
 from hanglab import HanglabError
+from hanglab.jobs.placement import obstacle_to_virtual_hosts
 from hanglab_launchers.hosts import availability
 from support.jobs import wait_until
 from support.virtual_hosts import on_two_hosts, require_hosts
@@ -107,11 +108,11 @@ def is_alive(process):
 
 def test_a_missing_ip_program_is_named(monkeypatch):
     require_hosts()
-    monkeypatch.setattr(availability.network, "find_ip", lambda: None)
+    monkeypatch.setattr(availability.wiring, "find_ip", lambda: None)
     assert "iproute2" in availability.obstacle().remedy
 
 
 def test_an_unknown_form_is_refused(monkeypatch):
     monkeypatch.setenv("HANGLAB_HOSTS", "docker")
     with pytest.raises(HanglabError, match="auto or loopback"):
-        availability.obstacle()
+        obstacle_to_virtual_hosts()

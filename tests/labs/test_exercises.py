@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from hanglab.course.grading import grade
-from hanglab.course.verify import Options, verify_exercise, verify_solution
+from hanglab.course.grading.checking import grade
+from hanglab.teaching.verification import Options, verify_exercise, verify_solution
 from support.shipped_labs import SPECS, each_lab, require_passed
 
 CPU = Options(device="cpu")

@@ -5,9 +5,9 @@ import shutil
 import pytest
 
 import hanglab
-from hanglab.course import jobs
+from hanglab.course import lab_jobs
 from hanglab.course.spec import load_spec
-from hanglab.course.verify import Options, verify_variant
+from hanglab.teaching.verification import Options, verify_variant
 from support.shipped_labs import SPECS, require_passed
 
 CPU = Options(device="cpu")
@@ -53,7 +53,7 @@ def test_a_lab_whose_bug_was_removed_fails_verify(spec, tmp_path):
 )
 def test_the_fix_holds_with_the_most_ranks_that_the_playground_offers(spec):
     fix = first(spec, "fix") or next(iter(spec.variants.values()))
-    if obstacle := jobs.obstacle(fix.launch):
+    if obstacle := lab_jobs.obstacle(fix.launch):
         pytest.skip(obstacle)
     nproc = max(count for count in spec.playground_ranks if count != spec.ranks)
 

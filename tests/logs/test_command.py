@@ -63,5 +63,5 @@ def test_the_command_imports_nothing_heavy():
     done = subprocess.run(command, capture_output=True, text=True, timeout=120)
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert done.returncode == 1
-    assert "hanglab.logs.scanner" in imported
+    assert "hanglab.messages.scanner" in imported
     assert imported.isdisjoint({"torch", "numpy", "IPython", "ipywidgets", "matplotlib", "ray"})

@@ -3,10 +3,10 @@ import re
 import pytest
 
 import hanglab
-from hanglab.causes import CAUSES
-from hanglab.logs import rules
-from hanglab.logs.collect import collect
-from hanglab.logs.sources import from_paths
+from hanglab.diagnosis import rules
+from hanglab.messages.collect import collect
+from hanglab.model.causes import CAUSES
+from hanglab.sources.log_files import from_paths
 from support.log_fixtures import CASES, FOLDER, text_of
 
 

@@ -9,8 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import hanglab
-from hanglab.logs import scanner, sources
 from hanglab.logs.explanation import Explanation
+from hanglab.messages import scanner
+from hanglab.sources import log_files
 from support.log_fixtures import CASES, gist, text_of
 
 TEXTS = {case["file"]: text_of(case["file"]) for case in CASES}
@@ -91,8 +92,8 @@ def test_where_the_blocks_are_cut_makes_no_difference(name, size, mangler):
     text = MANGLERS[mangler](f"step 1 loss 2.0\n{TEXTS[name]}" + "\n" * 20)
     whole = hanglab.explain(text=text).to_json()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(sources, "SAMPLE", 8)
-        patch.setattr(sources, "BLOCK", size)
+        patch.setattr(log_files, "SAMPLE", 8)
+        patch.setattr(log_files, "BLOCK", size)
         patch.setattr(scanner, "BATCH", size)
         assert hanglab.explain(text=text).to_json() == whole
 
@@ -117,7 +118,7 @@ def test_any_jumble_of_real_lines_gets_a_result(seed):
 @given(st.binary(max_size=200) | st.text(max_size=200).map(str.encode))
 def test_arbitrary_bytes_are_refused_or_unknown(content):
     try:
-        outcome = Explanation([sources.from_bytes("noise", content)]).outcome
+        outcome = Explanation([log_files.from_bytes("noise", content)]).outcome
     except hanglab.HanglabError as error:
         assert re.search("is binary|is empty|damaged|no text", str(error))
     else:

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 import hanglab
-from hanglab.job import Job
-from hanglab.runner import execute
+from hanglab.jobs.job import Job
+from hanglab.jobs.runner import execute
 from support.jobs import marked_lines, run_job, write_job
 
 LABS = Path(hanglab.__file__).with_name("labs")

@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 
 import hanglab
-from hanglab.logs.hosts import HostRow
+from hanglab.diagnosis.network.host_facts import HostRow
 from support.log_fixtures import FOLDER, text_of
 
 

@@ -6,7 +6,7 @@ import random
 import pytest
 
 import hanglab
-from hanglab.logs import collect
+from hanglab.messages import collect
 from support.log_fixtures import FOLDER, text_of
 
 LOG = "Épisode 1\n" + text_of("duplicate_gpu.log")

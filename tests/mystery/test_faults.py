@@ -5,10 +5,10 @@ import re
 import pytest
 
 import hanglab
-from hanglab.causes import CAUSES
 from hanglab.course.mystery.case import draw_case, passages
 from hanglab.course.mystery.clues import PIECES
 from hanglab.course.mystery.faults import FAULTS
+from hanglab.model.causes import CAUSES
 
 SEEDS = [0, 1, 2, 3, 4, 6, 10, 13, 15, 17, 19, 20, 22, 24, 25, 33, 35, 41]
 CASES = [draw_case(seed) for seed in SEEDS]

@@ -7,9 +7,9 @@ import pytest
 import hanglab
 from hanglab import HanglabError
 from hanglab.course.catalog import INSTALLED
+from hanglab.course.learner.workspace import set_up
 from hanglab.course.mystery.case import draw_case
-from hanglab.course.overview import read_overview
-from hanglab.course.workspace import set_up
+from hanglab.teaching.overview import read_overview
 
 HEALTHY, DRIFTING, COPYING, SHORT = 2, 22, 35, "practice"
 
@@ -80,7 +80,7 @@ def test_a_missing_file_is_named_and_comes_back_alone(open_case):
 
 def test_nothing_is_written_among_the_installed_labs(monkeypatch, tmp_path):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    monkeypatch.setattr("hanglab.runner.warm_up", lambda: None)
+    monkeypatch.setattr("hanglab.jobs.runner.warm_up", lambda: None)
     assert tmp_path in hanglab.mystery(1, device="cpu", folder=INSTALLED / "mystery").file.parents
 
 

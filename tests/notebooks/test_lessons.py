@@ -8,9 +8,9 @@ import nbformat
 import pytest
 
 from hanglab.course import catalog
-from hanglab.course.execution import execute_notebook
-from hanglab.course.notebooks import notebooks_of
-from hanglab.course.standing import lab_obstacle
+from hanglab.course.learner.states import lab_obstacle
+from hanglab.teaching.execution import execute_notebook
+from hanglab.teaching.notebooks import notebooks_of
 
 NOTEBOOKS = notebooks_of(catalog.installed_labs())
 STOCK = "01-rank-only-broadcast"  # executed by the papermill command, as the manual has it

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import pytest
 
 from hanglab.cli.app import main
-from hanglab.course.progress import Progress
-from hanglab.course.workspace import set_up
+from hanglab.course.learner.progress import Progress
+from hanglab.course.learner.workspace import set_up
 
 LAB = "01-rank-only-broadcast"
 SLUG = "rank-only-broadcast"

@@ -5,8 +5,8 @@ import sys
 import textwrap
 import time
 
-from hanglab.job import Job
-from hanglab.runner import execute
+from hanglab.jobs.job import Job
+from hanglab.jobs.runner import execute
 
 IMPORTS = """\
 import os, signal, sys, threading, time

@@ -8,7 +8,7 @@ import random
 from collections import Counter
 from dataclasses import dataclass, replace
 
-from hanglab.evidence import Call, Evidence, Frame, Group, Operation, Raised, Site, Thread, Worker
+from hanglab.model.evidence import Call, Evidence, Frame, Group, Operation, Raised, Site, Thread, Worker
 
 ARGUMENT_FAULTS = ("dtype", "shape", "root", "reduce-op")
 FAULTS = (*ARGUMENT_FAULTS, "skip", "swap", "wrong-tag", "wrong-peer", "drop-message", "exit", "raise")

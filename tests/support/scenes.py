@@ -4,10 +4,10 @@ from collections import Counter
 from html.parser import HTMLParser
 from pathlib import Path
 
-from hanglab.diagnosis.verdict import Verdict, Wait
-from hanglab.evidence import Call, Evidence, Frame, Group, Operation, Site, Thread, Worker
-from hanglab.findings import Finding, Location
-from hanglab.result import Run
+from hanglab.jobs.results import Run
+from hanglab.model.evidence import Call, Evidence, Frame, Group, Operation, Site, Thread, Worker
+from hanglab.model.findings import Finding, Location
+from hanglab.model.report import Verdict, Wait
 
 SOURCE = """\
 import torch.distributed as dist

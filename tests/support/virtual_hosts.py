@@ -11,7 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from hanglab_launchers.hosts import availability, network
+from hanglab.jobs.placement import obstacle_to_virtual_hosts
+from hanglab_launchers.hosts import wiring
 from hanglab_launchers.hosts.host import Host
 
 HOSTS = [
@@ -21,7 +22,7 @@ HOSTS = [
 
 
 def require_hosts():
-    if missing := availability.obstacle():
+    if missing := obstacle_to_virtual_hosts():
         pytest.skip(f"no virtual hosts: {missing.reason}")
 
 
@@ -48,7 +49,7 @@ def run_sealed(folder, program, *, before="true"):
 
 
 def _sealed(command, before="true"):
-    setup = f'{network.find_ip()} link set lo up && {before} && "$@"'
+    setup = f'{wiring.find_ip()} link set lo up && {before} && "$@"'
     namespaces = ["--user", "--map-root-user", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
     return ["unshare", *namespaces, "sh", "-c", setup, "sh", *map(str, command)]
 
@@ -62,4 +63,4 @@ if __name__ == "__main__":
         (scratch / f"{host.name}.json").write_text(json.dumps(result))
         return 0
 
-    sys.exit(network.run_on_hosts(HOSTS, scratch, run_command))
+    sys.exit(wiring.run_on_hosts(HOSTS, scratch, run_command))

@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 from rich.console import Console
 
-from hanglab.diagnosis.verdict import Verdict
-from hanglab.evidence import Evidence, Raised
-from hanglab.result import Run
-from hanglab.views.report import report_page
+from hanglab.jobs.results import Run
+from hanglab.model.evidence import Evidence, Raised
+from hanglab.model.report import Verdict
+from hanglab.views.full_report import report_page
 from hanglab.views.terminal import print_run
 from support.scenes import Parsed, Scene, lone_broadcast
 

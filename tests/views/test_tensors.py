@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from hanglab.evidence import Worker
+from hanglab.model.evidence import Worker
 from hanglab.views.printed import printed_values
 from support.scenes import Parsed, Scene
 

@@ -8,11 +8,11 @@ from pathlib import Path
 import pytest
 from rich.console import Console
 
-from hanglab.evidence import Frame, Raised
+from hanglab.course.widgets.grade_banner import grade_view
+from hanglab.model.evidence import Frame, Raised
 from hanglab.views.code import diff_view, source_view
-from hanglab.views.grade import grade_view
-from hanglab.views.progress import progress_html
-from hanglab.views.report import report_page
+from hanglab.views.full_report import report_page
+from hanglab.views.live_ranks import progress_html
 from hanglab.views.terminal import print_findings, print_run
 from hanglab.views.text import clean, clip
 from support.scenes import Parsed, lone_broadcast

@@ -3,8 +3,8 @@ import re
 
 import pytest
 
-from hanglab.diagnosis.verdict import Verdict
-from hanglab.evidence import Group, Thread
+from hanglab.model.evidence import Group, Thread
+from hanglab.model.report import Verdict
 from hanglab.views.lanes import MOST_LANES, MOST_ROWS, Gap, Row, lay_out
 from support.scenes import Parsed, Scene, lone_broadcast, send_ring
 

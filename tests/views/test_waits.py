@@ -2,7 +2,7 @@ from itertools import permutations
 
 import pytest
 
-from hanglab.diagnosis.verdict import Verdict, Wait
+from hanglab.model.report import Verdict, Wait
 from hanglab.views.graph import MOST_BOXES, Arrow, Box, graph_svg
 from support.scenes import Parsed, Scene, lone_broadcast, send_ring
 

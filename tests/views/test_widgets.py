@@ -5,10 +5,10 @@ import ipywidgets
 import pytest
 
 from hanglab import HanglabError
-from hanglab.views.widgets import control
-from hanglab.views.widgets.hints import hints_widget
-from hanglab.views.widgets.playground import playground_widget
-from hanglab.views.widgets.predict import predict_widget
+from hanglab.course.widgets.hints import hints_widget
+from hanglab.course.widgets.playground import playground_widget
+from hanglab.course.widgets.predict import predict_widget
+from hanglab.views import control
 from support.scenes import Parsed, Scene, lone_broadcast
 
 LIMIT = 30

@@ -15,7 +15,7 @@ from hanglab.cli.start import reset, start
 from hanglab.cli.torchrun_options import RunCommand
 from hanglab.cli.verify import verify
 from hanglab.cli.watch import watch
-from hanglab_launchers.errors import HanglabError
+from hanglab.model.errors import HanglabError
 
 app = typer.Typer(
     help="Learn to debug torch.distributed and NCCL, and diagnose your own jobs.",

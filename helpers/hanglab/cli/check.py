@@ -26,11 +26,13 @@ def check(
     json: JsonOption = None,
 ) -> None:
     """Grade an exercise. Exits 1 unless it passes."""
-    from hanglab.course import catalog, grading, progress
+    from hanglab.course import catalog
+    from hanglab.course.grading import checking
+    from hanglab.course.learner import progress
 
     spec = catalog.find_lab(lab)
     protect([json], [file, spec.folder, progress.nearest_learner_folder()])
-    grade = grading.check(spec, file, device=device.value, timeout=timeout)
+    grade = checking.check(spec, file, device=device.value, timeout=timeout)
     typer.secho(f"{spec.slug}: {grade.status}", fg=COLOURS.get(grade.status, "yellow"), bold=True)
     typer.echo(clean(grade.feedback))
     if grade.run and grade.status == "failed":

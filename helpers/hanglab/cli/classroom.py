@@ -7,11 +7,11 @@ import typer
 
 from hanglab.cli.common import Device, DeviceOption, JsonOption
 from hanglab.cli.outputs import output_option, protect, write_json, write_output
+from hanglab.model.errors import HanglabError
 from hanglab.views.text import clean, one_line
-from hanglab_launchers.errors import HanglabError
 
 if TYPE_CHECKING:
-    from hanglab.course.overview import Overview
+    from hanglab.teaching.overview import Overview
 
 
 def classroom(
@@ -42,9 +42,9 @@ def classroom(
     """Show who is stuck where, the hints used, and how the predictions split."""
     from rich.console import Console
 
-    from hanglab.course.export import overview_csv, overview_json
-    from hanglab.course.overview import read_overview
-    from hanglab.views.classroom import class_view, print_class
+    from hanglab.teaching.class_view import class_view, print_class
+    from hanglab.teaching.export import overview_csv, overview_json
+    from hanglab.teaching.overview import read_overview
     from hanglab.views.view import page
 
     protect([html, csv, json], paths)
@@ -62,13 +62,13 @@ def classroom(
 
 
 def _regrade(overview: "Overview", device: Device, timeout: float | None) -> "Overview":
-    from hanglab.checks import check_timeout
-    from hanglab.course.regrade import regrade
-    from hanglab_launchers import devices
+    from hanglab.jobs import runner
+    from hanglab.jobs.preflight import check_timeout
+    from hanglab.teaching.regrade import regrade
 
     # Refused here once, or else every exercise would be marked unverified for the same reason.
     check_timeout(timeout)
-    devices.choose(device.value, 1, may_share_gpu=True)
+    runner.choose_device(device.value, 1)
     return regrade(
         overview,
         device=device.value,

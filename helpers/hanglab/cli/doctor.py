@@ -7,7 +7,7 @@ import typer
 
 from hanglab.cli.common import JsonOption
 from hanglab.cli.outputs import write_json
-from hanglab.findings import RESULT_SCHEMA
+from hanglab.model.findings import RESULT_SCHEMA
 from hanglab.views.text import clean
 
 
@@ -25,7 +25,7 @@ def doctor(
     from rich.table import Table
     from rich.text import Text
 
-    from hanglab.machine import check_machine
+    from hanglab.jobs.machine import check_machine
 
     with Console(stderr=True).status("Running a real two-rank job"):
         checks = check_machine(python)

@@ -10,9 +10,9 @@ def list_labs(folder: FolderOption = None, json: JsonOption = None) -> None:
     from rich.console import Console
 
     from hanglab.course.catalog import INSTALLED
-    from hanglab.course.standing import course_entries, other_notebooks
-    from hanglab.course.workspace import learner_folder
-    from hanglab.views.course_map import print_course
+    from hanglab.course.learner.states import course_entries, other_notebooks
+    from hanglab.course.learner.workspace import learner_folder
+    from hanglab.course.widgets.course_map import print_course
 
     root = learner_folder(folder)
     protect([json], [root])

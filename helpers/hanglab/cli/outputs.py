@@ -12,7 +12,7 @@ from typing import Any
 
 import typer
 
-from hanglab_launchers.errors import HanglabError
+from hanglab.model.errors import HanglabError
 
 _SUFFIXES = {"--json": (".json",), "--html": (".html", ".htm"), "--csv": (".csv",)}
 # How hanglab's own results begin. A progress file also opens with its schema, and goes on with its labs.

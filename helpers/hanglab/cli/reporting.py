@@ -12,10 +12,10 @@ from typing import Annotated, NoReturn
 import typer
 
 from hanglab.cli.outputs import output_option, write_json, write_output
-from hanglab.findings import exit_status
-from hanglab.notices import say
-from hanglab.result import Run
-from hanglab_launchers.errors import HanglabError
+from hanglab.jobs.notices import say
+from hanglab.jobs.results import Run
+from hanglab.model.errors import HanglabError
+from hanglab.model.findings import exit_status
 
 
 class OnHang(StrEnum):
@@ -67,7 +67,7 @@ class Reporter:
     def _write(self, run: Run) -> None:
         write_json(self.json, run.to_json())
         if self.html:
-            from hanglab.views.report import report_page
+            from hanglab.views.full_report import report_page
 
             write_output(self.html, report_page(run._evidence, run._verdict))
 

@@ -18,8 +18,8 @@ from hanglab.cli.reporting import (
     TimeoutOption,
     exit_as_command,
 )
-from hanglab.job import Job
-from hanglab_launchers.errors import HanglabError
+from hanglab.jobs.job import Job
+from hanglab.model.errors import HanglabError
 
 
 def _torchrun(name: str, description: str, **settings: Any) -> Any:
@@ -63,7 +63,7 @@ def run(
 
     It also takes every other option of torchrun.
     """
-    from hanglab.runner import execute
+    from hanglab.jobs.runner import execute
 
     flags = {
         "nnodes": nnodes,
@@ -106,7 +106,7 @@ def run(
 
 
 def _count_ranks(asked: str, device: Device) -> int:
-    from hanglab_launchers.devices import usable_gpus
+    from hanglab.jobs.devices import usable_gpus
 
     if asked.isdecimal():
         return int(asked)

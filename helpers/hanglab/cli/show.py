@@ -8,8 +8,8 @@ import typer
 from hanglab.cli.common import JsonOption
 from hanglab.cli.outputs import protect
 from hanglab.cli.reporting import HtmlOption, Reporter
-from hanglab.findings import exit_status
-from hanglab.result import Run
+from hanglab.jobs.results import Run
+from hanglab.model.findings import exit_status
 
 
 def show(
@@ -21,7 +21,7 @@ def show(
 ) -> None:
     """Diagnose a saved job, or one that is still running."""
     from hanglab.diagnosis.commands import diagnose_command
-    from hanglab.reading.folders import read_folders
+    from hanglab.sources.run_folders import read_folders
 
     protect([json, html], folders)
     run = Run(*diagnose_command(read_folders(folders)), folders[0])

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from hanglab.model.errors import HanglabError
 from hanglab.views.text import clean, count
-from hanglab_launchers.errors import HanglabError
 
 if TYPE_CHECKING:
-    from hanglab.course.workspace import Changes
+    from hanglab.course.learner.workspace import Changes
 
 FolderOption = Annotated[
     Path | None,
@@ -40,7 +40,8 @@ def start(
     ] = None,
 ) -> None:
     """Copy the labs to your own folder, never over your edits, and open JupyterLab there."""
-    from hanglab.course import jupyter, progress, workspace
+    from hanglab.course import jupyter
+    from hanglab.course.learner import progress, workspace
 
     root = folder or progress.nearest_learner_folder() or progress.DEFAULT_FOLDER
     _report(root, workspace.set_up(root, solutions=solutions))
@@ -53,7 +54,7 @@ def reset(
     folder: FolderOption = None,
 ) -> None:
     """Restore a lab as it was handed out, keeping a copy of your version."""
-    from hanglab.course import progress, workspace
+    from hanglab.course.learner import progress, workspace
 
     path = Path(lab).resolve()
     if folder is None and progress.is_learner_folder(path.parent) and path.is_dir():

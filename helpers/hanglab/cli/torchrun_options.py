@@ -11,7 +11,7 @@ from typing import Any
 
 from typer.core import TyperCommand
 
-from hanglab_launchers.errors import HanglabError
+from hanglab.model.errors import HanglabError
 
 IMPORT_LIMIT = 300.0
 _LIST_OPTIONS = """

@@ -11,12 +11,12 @@ import typer
 
 from hanglab.cli.common import Device, DeviceOption, JsonOption
 from hanglab.cli.outputs import protect, write_json
+from hanglab.model.errors import HanglabError
 from hanglab.views.text import clean
-from hanglab_launchers.errors import HanglabError
 
 if TYPE_CHECKING:
     from hanglab.course.spec import LabSpec
-    from hanglab.course.verify import Check, Options
+    from hanglab.teaching.verification import Check, Options
 
 COLOURS = {"passed": "green", "failed": "red", "skipped": "yellow"}
 
@@ -40,9 +40,9 @@ def verify(
     json: JsonOption = None,
 ) -> None:
     """Run every variant, exercise and solution, and compare each with lab.toml."""
-    from hanglab.checks import check_timeout
     from hanglab.course import catalog
-    from hanglab.course.verify import Options
+    from hanglab.jobs.preflight import check_timeout
+    from hanglab.teaching.verification import Options
 
     check_timeout(timeout)
     if notebooks and (cold or repeat > 1):
@@ -63,7 +63,7 @@ def verify(
 
 
 def _scripts(specs: Sequence["LabSpec"], options: "Options") -> list[dict[str, Any]]:
-    from hanglab.course.verify import verify as verify_labs
+    from hanglab.teaching.verification import verify as verify_labs
 
     rows: list[dict[str, Any]] = []
     for check in verify_labs(specs, options):
@@ -87,8 +87,8 @@ def _summary(check: "Check") -> str:
 
 
 def _notebooks(specs: Sequence["LabSpec"], out: Path, options: "Options") -> list[dict[str, Any]]:
-    from hanglab.course.notebooks import verify_notebooks
     from hanglab.course.spec import split_name
+    from hanglab.teaching.notebooks import verify_notebooks
 
     results = verify_notebooks(
         specs, out, device=options.device, timeout=options.timeout, no_skips=options.no_skips

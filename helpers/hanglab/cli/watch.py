@@ -26,8 +26,8 @@ def watch(
     run_folder: RunFolderOption = None,
 ) -> None:
     """Diagnose a job under its own launcher: mp.spawn, torchrun, accelerate, srun."""
-    from hanglab import runner
-    from hanglab.supervisor import Policy
+    from hanglab.jobs import runner
+    from hanglab.jobs.supervisor import Policy
 
     protect_from_job([json, html], command or ())
     reporter = Reporter(json, html)

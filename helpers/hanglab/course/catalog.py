@@ -3,10 +3,9 @@
 import os
 from pathlib import Path
 
-from hanglab.course.progress import DEFAULT_FOLDER, nearest_learner_folder
+from hanglab.course.learner.progress import DEFAULT_FOLDER, nearest_learner_folder
 from hanglab.course.spec import SPEC_FILE, LabSpec, load_spec, split_name
-from hanglab.course.table import suggestion
-from hanglab_launchers.errors import HanglabError
+from hanglab.model.errors import HanglabError, suggestion
 
 INSTALLED = (Path(__file__).parent.parent / "labs").resolve()
 

@@ -5,14 +5,14 @@ import os
 from pathlib import Path
 from typing import Any
 
-from hanglab_launchers.errors import HanglabError
+from hanglab.model.errors import HanglabError
 
 
 def course_map() -> Any:
     """The labs by track, with your progress, and the symptoms that each one explains."""
-    from hanglab.course.progress import nearest_learner_folder
-    from hanglab.course.standing import course_entries
-    from hanglab.views.course_map import course_view
+    from hanglab.course.learner.progress import nearest_learner_folder
+    from hanglab.course.learner.states import course_entries
+    from hanglab.course.widgets.course_map import course_view
 
     root = nearest_learner_folder()
     return course_view(course_entries(root), recorded=root is not None)
@@ -20,9 +20,9 @@ def course_map() -> Any:
 
 def classroom(*paths: str | os.PathLike[str], every: float = 5) -> Any:
     """What `hanglab class` shows for these folders or progress files, read again every so many seconds."""
-    from hanglab.course.overview import read_overview
-    from hanglab.views.classroom import class_view
-    from hanglab.views.widgets.classroom import refreshing_widget
+    from hanglab.teaching.class_view import class_view
+    from hanglab.teaching.overview import read_overview
+    from hanglab.teaching.refreshing import refreshing_widget
 
     if not paths:
         raise HanglabError('Name the folder that holds the learners\' folders, as in classroom("/home").')

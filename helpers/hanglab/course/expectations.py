@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, get_args
 
-from hanglab.causes import CAUSES
 from hanglab.course.table import Table
-from hanglab.diagnosis import phrases
-from hanglab.evidence import Worker
-from hanglab.findings import Outcome
+from hanglab.model import phrases
+from hanglab.model.causes import CAUSES
+from hanglab.model.evidence import Worker
+from hanglab.model.findings import Outcome
 
 if TYPE_CHECKING:
-    from hanglab.result import Run
+    from hanglab.jobs.results import Run
 
 OUTCOMES: tuple[str, ...] = get_args(Outcome)
 QUOTED_CHARACTERS = 300

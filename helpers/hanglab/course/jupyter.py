@@ -7,7 +7,7 @@ import sysconfig
 from pathlib import Path
 from typing import NoReturn
 
-from hanglab_launchers.errors import HanglabError
+from hanglab.model.errors import HanglabError
 
 INDEX = "index.ipynb"
 SETTINGS = (

@@ -7,25 +7,25 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
-from hanglab import runner
-from hanglab.checks import check_timeout
-from hanglab.course import grading, jobs
+from hanglab.course import lab_jobs
 from hanglab.course.expectations import shortfalls
-from hanglab.course.grades import Grade
-from hanglab.course.progress import progress_for
+from hanglab.course.grading import checking
+from hanglab.course.grading.grades import Grade
+from hanglab.course.learner.progress import progress_for
 from hanglab.course.spec import EXERCISE_FILE, SOLUTION_FILE, LabSpec, Variant
-from hanglab.diagnosis.verdict import Verdict
-from hanglab.evidence import Evidence
-from hanglab.result import Run
+from hanglab.jobs import runner
+from hanglab.jobs.preflight import check_timeout
+from hanglab.jobs.results import Run
+from hanglab.model.errors import HanglabError
+from hanglab.model.evidence import Evidence
+from hanglab.model.report import Verdict
+from hanglab.views.cluster_start import ClusterStart
 from hanglab.views.code import diff_view, source_view
 from hanglab.views.markup import prose, tag
-from hanglab.views.starting import ClusterStart
 from hanglab.views.view import View
-from hanglab_launchers import devices
-from hanglab_launchers.errors import HanglabError
 
 if TYPE_CHECKING:
-    from hanglab.views.widgets.control import Control
+    from hanglab.views.control import Control
 
 
 class Lab:
@@ -36,7 +36,7 @@ class Lab:
         self._spec = spec
         self._device = device
         self._timeout = timeout
-        self._choice = devices.choose(device, spec.ranks, may_share_gpu=True)
+        self._choice = runner.choose_device(device, spec.ranks)
         self._progress = progress_for(spec.folder)
         self._variants: WeakKeyDictionary[Run, Variant] = WeakKeyDictionary()
         self._hints_shown = 0
@@ -61,7 +61,7 @@ class Lab:
             raise HanglabError(
                 "expect takes a run that this lab's run() made, with its usual number of ranks."
             )
-        problems = shortfalls(jobs.expectation(variant, run.to_json()["device"]), run)
+        problems = shortfalls(lab_jobs.expectation(variant, run.to_json()["device"]), run)
         if problems:
             raise AssertionError(
                 f"{variant.name} did not do what the lesson describes: {'; '.join(problems)}. If you changed "
@@ -72,7 +72,7 @@ class Lab:
         """Ask the lesson's question, or answer it with a letter."""
         prediction = self._spec.prediction
         if choice is None:
-            from hanglab.views.widgets.predict import predict_widget
+            from hanglab.course.widgets.predict import predict_widget
 
             return predict_widget(prediction.question, [one.text for one in prediction.choices], self._answer)
         letters = [one.letter for one in prediction.choices]
@@ -93,7 +93,7 @@ class Lab:
 
     def playground(self) -> "Control":
         """Controls to pick a variant and a number of ranks, and to run and stop it."""
-        from hanglab.views.widgets.playground import playground_widget
+        from hanglab.course.widgets.playground import playground_widget
 
         spec = self._spec
         options = {
@@ -106,7 +106,7 @@ class Lab:
 
     def hints(self) -> "Control":
         """A button that reveals the hints one at a time."""
-        from hanglab.views.widgets.hints import hints_widget
+        from hanglab.course.widgets.hints import hints_widget
 
         return hints_widget(len(self._spec.hints), self._reveal)
 
@@ -121,7 +121,7 @@ class Lab:
     def check(self, file: str | os.PathLike[str] | None = None) -> Grade:
         """Grade exercise.py, or another file. A wrong answer is a grade, not an exception."""
         path = None if file is None else Path(file)
-        return grading.check(self._spec, path, device=self._device, timeout=self._timeout)
+        return checking.check(self._spec, path, device=self._device, timeout=self._timeout)
 
     def solution(self) -> View:
         """One right answer to the exercise, as a change to yours."""
@@ -143,9 +143,9 @@ class Lab:
     ) -> Run:
         variant = self._spec.variant(name)
         launch = variant.launch
-        if obstacle := jobs.obstacle(launch):
+        if obstacle := lab_jobs.obstacle(launch):
             raise HanglabError(f"{name} {obstacle}.")
-        job = jobs.job_for(
+        job = lab_jobs.job_for(
             self._spec,
             launch,
             variant.script,

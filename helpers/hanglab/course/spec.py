@@ -7,9 +7,9 @@ from pathlib import Path
 
 from hanglab.course import teaching
 from hanglab.course.expectations import Expectation, read_expectation
-from hanglab.course.hosts import JOB_KEYS, LAB_KEYS, Hosts, read_job_hosts, read_lab_hosts
-from hanglab.course.table import Table, suggestion
-from hanglab_launchers.errors import HanglabError
+from hanglab.course.lab_hosts import JOB_KEYS, LAB_KEYS, Hosts, read_job_hosts, read_lab_hosts
+from hanglab.course.table import Table
+from hanglab.model.errors import HanglabError, suggestion
 
 FORMAT = 1
 SPEC_FILE = "lab.toml"

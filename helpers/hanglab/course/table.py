@@ -1,6 +1,5 @@
 """Reads a TOML table key by key, so that every complaint can name the file and the key."""
 
-import difflib
 import math
 import re
 import tomllib
@@ -8,7 +7,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, NoReturn, Self, TypeVar
 
-from hanglab_launchers.errors import HanglabError
+from hanglab.model.errors import HanglabError, suggestion
 
 T = TypeVar("T")
 
@@ -19,11 +18,6 @@ KINDS: dict[type, str] = {
     bool: "true or false",
     dict: "a table",
 }
-
-
-def suggestion(word: str, known: Collection[str]) -> str:
-    close = difflib.get_close_matches(word, known, n=1)
-    return f"Did you mean '{close[0]}'?" if close else f"Use one of: {', '.join(known)}."
 
 
 class Table:

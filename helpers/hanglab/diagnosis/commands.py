@@ -4,12 +4,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from hanglab.diagnosis import phrases
-from hanglab.diagnosis.deaths import has_failed, time_of_failure
 from hanglab.diagnosis.diagnose import diagnose
-from hanglab.diagnosis.verdict import Verdict
-from hanglab.evidence import Evidence
-from hanglab.findings import Finding, JobSummary
+from hanglab.diagnosis.failures.deaths import has_failed, time_of_failure
+from hanglab.model import phrases
+from hanglab.model.evidence import Evidence
+from hanglab.model.findings import Finding, JobSummary
+from hanglab.model.report import Verdict
 
 _FAULTS = ("hang", "crash", "wrong")
 MOST_LISTED = 8

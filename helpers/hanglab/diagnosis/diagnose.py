@@ -3,20 +3,21 @@
 import signal
 from dataclasses import replace
 
-from hanglab.diagnosis import deaths, phrases, stops
+from hanglab.diagnosis.calls.mismatches import explain_disagreement, explain_leftovers, explain_stuck
+from hanglab.diagnosis.delays.stragglers import explain_delay, explain_late_arrival
 from hanglab.diagnosis.explanation import Explanation, explain
-from hanglab.diagnosis.hosts import explain_hosts
+from hanglab.diagnosis.failures import deaths, stops
+from hanglab.diagnosis.failures.lost_threads import explain_lost_thread
 from hanglab.diagnosis.ledger import Ledger
-from hanglab.diagnosis.lost_threads import explain_lost_thread
-from hanglab.diagnosis.mismatches import explain_disagreement, explain_leftovers, explain_stuck
-from hanglab.diagnosis.rendezvous import explain_rendezvous
-from hanglab.diagnosis.source import Source
-from hanglab.diagnosis.stragglers import explain_delay, explain_late_arrival
-from hanglab.diagnosis.verdict import Verdict, Wait
+from hanglab.diagnosis.network.gloo_transport import explain_hosts
+from hanglab.diagnosis.script import Source
+from hanglab.diagnosis.startup.joining import explain_rendezvous
 from hanglab.diagnosis.waiting import Hold, holds_of, is_deadlocked, merge
-from hanglab.evidence import Call, Evidence, Stop, Worker
-from hanglab.findings import Finding, Outcome
-from hanglab.garbage import without_collection
+from hanglab.model import phrases
+from hanglab.model.evidence import Call, Evidence, Stop, Worker
+from hanglab.model.findings import Finding, Outcome
+from hanglab.model.garbage import without_collection
+from hanglab.model.report import Verdict, Wait
 
 # Ranks of a healthy job wait for each other all the time. At a stop, only a longer wait is worth a finding.
 NOTABLE_WAIT = 5.0

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 
-from hanglab.causes import CAUSES
-from hanglab.diagnosis import phrases
-from hanglab.evidence import Call, Evidence, Frame
-from hanglab.findings import Finding, Location
+from hanglab.model import phrases
+from hanglab.model.causes import CAUSES
+from hanglab.model.evidence import Call, Evidence, Frame
+from hanglab.model.findings import Finding, Location
 
 MOST_LOCATIONS = 32
 MOST_EVIDENCE = 8

@@ -7,8 +7,17 @@ from collections.abc import Callable, Hashable, Iterator
 from functools import cached_property
 
 from hanglab.diagnosis.streams import not_begun
-from hanglab.evidence import CREATION_KINDS, P2P_KINDS, Call, Evidence, Group, Operation, Tally, Worker
-from hanglab_launchers.probe.layout import TAG_SLOTS
+from hanglab.model.evidence import (
+    CREATION_KINDS,
+    P2P_KINDS,
+    TAG_SLOTS,
+    Call,
+    Evidence,
+    Group,
+    Operation,
+    Tally,
+    Worker,
+)
 
 Channel = tuple[Group, int | None, int | None, int]  # sender, receiver, tag slot
 _TIMED_OUT = re.compile(r"timed out|timeout|failed to pass monitoredBarrier", re.IGNORECASE)

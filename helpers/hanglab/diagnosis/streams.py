@@ -7,7 +7,7 @@ that is queued behind an unfinished one has not begun, and so can't be anybody's
 import re
 
 from hanglab.diagnosis.explanation import innermost
-from hanglab.evidence import Call, Evidence, Worker
+from hanglab.model.evidence import Call, Evidence, Worker
 
 _USES_STREAMS = re.compile(r"Stream\(|stream\(")
 

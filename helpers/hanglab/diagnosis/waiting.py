@@ -5,13 +5,13 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from hanglab.diagnosis import rendezvous
-from hanglab.diagnosis.deaths import has_left, is_victim
-from hanglab.diagnosis.hosts import explain_interface_counts
+from hanglab.diagnosis.failures.deaths import has_left, is_victim
 from hanglab.diagnosis.ledger import Ledger
-from hanglab.diagnosis.source import Source
-from hanglab.diagnosis.verdict import Wait
-from hanglab.evidence import P2P_KINDS, Call, Evidence, Thread, Worker
+from hanglab.diagnosis.network.gloo_transport import explain_interface_counts
+from hanglab.diagnosis.script import Source
+from hanglab.diagnosis.startup import joining
+from hanglab.model.evidence import P2P_KINDS, Call, Evidence, Thread, Worker
+from hanglab.model.report import Wait
 
 SETTLE = 0.35  # seconds without movement, as each rank's own sampler counts them
 # An explicit timeout is left to expire if it is nearly due, or if the script seems ready for it.
@@ -84,9 +84,9 @@ def is_deadlocked(ledger: Ledger, holds: Mapping[int, list[Hold]], source: Sourc
     living = [worker for worker in evidence.workers if worker.ended is None]
     if not living or not _all_settled(evidence, living, SETTLE):
         return False
-    if rendezvous.is_hopeless(ledger):
+    if joining.is_hopeless(ledger):
         return True
-    if _all_settled(evidence, living, rendezvous.PATIENCE) and explain_interface_counts(evidence):
+    if _all_settled(evidence, living, joining.PATIENCE) and explain_interface_counts(evidence):
         return True
     if any(rank not in ledger.workers for rank in range(evidence.world_size or 0)):
         return False

@@ -3,7 +3,7 @@
 import os
 from typing import TYPE_CHECKING, Any, overload
 
-from hanglab_launchers.errors import HanglabError
+from hanglab.model.errors import HanglabError
 
 if TYPE_CHECKING:
     from hanglab.logs.explanation import Explanation
@@ -26,13 +26,15 @@ def explain(*logs: Any, text: str | None = None) -> Any:
 
     The result has `outcome`, `findings` (root cause first) and `to_json()`, and displays as a report.
     """
-    from hanglab.logs import sources
     from hanglab.logs.explanation import Explanation
+    from hanglab.sources import log_files
 
     if not logs and text is None:
-        from hanglab.views.widgets.paste import paste_widget
+        from hanglab.views.paste import paste_widget
 
-        return paste_widget(lambda files: Explanation([sources.from_bytes(*file) for file in files])._view())
+        return paste_widget(
+            lambda files: Explanation([log_files.from_bytes(*file) for file in files])._view()
+        )
     if text is not None and not isinstance(text, str):
         raise HanglabError(
             f"text= takes the log as a str, not as {type(text).__name__}. Pass a path without it."
@@ -51,7 +53,7 @@ def explain(*logs: Any, text: str | None = None) -> Any:
                 f"There is no file {path[:200]!r}. If that is the log itself, pass it as text=."
             )
     pasted = [
-        sources.from_text("pasted" if len(texts) == 1 else f"pasted-{number}", one)
+        log_files.from_text("pasted" if len(texts) == 1 else f"pasted-{number}", one)
         for number, one in enumerate(texts, 1)
     ]
-    return Explanation([*sources.from_paths(paths), *pasted])
+    return Explanation([*log_files.from_paths(paths), *pasted])

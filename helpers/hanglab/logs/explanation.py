@@ -3,17 +3,17 @@
 from collections.abc import Sequence
 from typing import Any
 
-from hanglab.findings import Finding, Outcome, result_json
-from hanglab.logs import lines
-from hanglab.logs.collect import collect
-from hanglab.logs.facts import Log
-from hanglab.logs.hosts import host_rows
-from hanglab.logs.rules import diagnose
-from hanglab.logs.rules.stalls import WORK_TIMEOUT
-from hanglab.logs.rules.timeouts import GLOO_TIMEOUT
-from hanglab.logs.rules.unknown import finished_well
-from hanglab.logs.sources import Source
-from hanglab.views.hosts import explanation_view
+from hanglab.diagnosis.delays.stalls import WORK_TIMEOUT
+from hanglab.diagnosis.delays.timeouts import GLOO_TIMEOUT
+from hanglab.diagnosis.failures.unknown import finished_well
+from hanglab.diagnosis.network.host_facts import host_rows
+from hanglab.diagnosis.rules import diagnose
+from hanglab.messages import lines
+from hanglab.messages.collect import collect
+from hanglab.model.facts import Log
+from hanglab.model.findings import Finding, Outcome, result_json
+from hanglab.sources.log_files import Source
+from hanglab.views.host_table import explanation_view
 from hanglab.views.view import View
 
 # Somebody ran out of patience, and nothing shows that the wait could not have ended.

@@ -5,9 +5,9 @@ from collections import Counter, deque
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from hanglab.diagnosis.verdict import Verdict
-from hanglab.evidence import CREATION_KINDS, P2P_KINDS, Call, Evidence
-from hanglab.views.standing import Fold, Standing, folds_if_many, most_telling, standings
+from hanglab.model.evidence import CREATION_KINDS, P2P_KINDS, Call, Evidence
+from hanglab.model.report import Verdict
+from hanglab.views.rank_states import Fold, Standing, folds_if_many, most_telling, standings
 
 MOST_LANES = 6
 MOST_ROWS = 14  # a timeline this short is shown whole

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from hanglab.evidence import Worker
+from hanglab.model.evidence import Worker
 from hanglab.views.text import clean
 
 Values = tuple[float, ...]

@@ -5,12 +5,12 @@ import textwrap
 from collections.abc import Hashable, Sequence
 from pathlib import PurePath
 
-from hanglab.diagnosis import phrases
-from hanglab.diagnosis.verdict import Verdict
-from hanglab.evidence import Evidence, Frame, Worker
+from hanglab.model import phrases
+from hanglab.model.evidence import Evidence, Frame, Worker
+from hanglab.model.report import Verdict
 from hanglab.views.code import excerpt_html
 from hanglab.views.markup import Html, aside, fold, join, tag
-from hanglab.views.standing import (
+from hanglab.views.rank_states import (
     Fold,
     Standing,
     Tone,

@@ -3,11 +3,11 @@
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 
-from hanglab.diagnosis import phrases
-from hanglab.diagnosis.verdict import Verdict
-from hanglab.evidence import Evidence
+from hanglab.model import phrases
+from hanglab.model.evidence import Evidence
+from hanglab.model.report import Verdict
 from hanglab.views.markup import Html, aside, chip, join, table, tag
-from hanglab.views.standing import Fold, Standing, folds, most_telling, standings
+from hanglab.views.rank_states import Fold, Standing, folds, most_telling, standings
 from hanglab.views.text import count, one_line
 from hanglab.views.view import View
 

@@ -1,10 +1,10 @@
 """The first lines of every report: the outcome, and what the job ran on."""
 
-from hanglab.diagnosis.verdict import Verdict
-from hanglab.evidence import Evidence
-from hanglab.findings import Outcome
+from hanglab.model.evidence import Evidence
+from hanglab.model.findings import Outcome
+from hanglab.model.report import Verdict
 from hanglab.views.markup import Content, Html, aside, join, prose, tag
-from hanglab.views.standing import SYMBOLS, Tone
+from hanglab.views.rank_states import SYMBOLS, Tone
 from hanglab.views.text import count
 
 _OUTCOMES: dict[Outcome, tuple[Tone, str]] = {

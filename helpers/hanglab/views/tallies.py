@@ -3,8 +3,8 @@
 from collections import Counter
 from pathlib import PurePath
 
-from hanglab.diagnosis import phrases
-from hanglab.evidence import Call, Evidence
+from hanglab.model import phrases
+from hanglab.model.evidence import Call, Evidence
 from hanglab.views.markup import aside, join, table, tag
 from hanglab.views.view import View
 

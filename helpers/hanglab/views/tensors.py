@@ -11,12 +11,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
-from hanglab.diagnosis import phrases
-from hanglab.diagnosis.verdict import Verdict
-from hanglab.evidence import Evidence
+from hanglab.model import phrases
+from hanglab.model.evidence import Evidence
+from hanglab.model.report import Verdict
 from hanglab.views.markup import Html, aside, drawing, fold, join, table, tag
 from hanglab.views.printed import Values, printed_labels, printed_values
-from hanglab.views.standing import folds_if_many, most_telling, standings
+from hanglab.views.rank_states import folds_if_many, most_telling, standings
 from hanglab.views.text import one_line
 from hanglab.views.view import View
 

@@ -11,12 +11,12 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from hanglab.diagnosis import phrases
-from hanglab.diagnosis.verdict import Verdict
-from hanglab.evidence import Evidence
-from hanglab.findings import Finding
-from hanglab.views.findings import MOST_PLACES, NO_SOURCES, lab_folder, places, role, suspects
-from hanglab.views.standing import Tone, folds, most_telling, standings
+from hanglab.model import phrases
+from hanglab.model.evidence import Evidence
+from hanglab.model.findings import Finding
+from hanglab.model.report import Verdict
+from hanglab.views.finding_boxes import MOST_PLACES, NO_SOURCES, lab_folder, places, role, suspects
+from hanglab.views.rank_states import Tone, folds, most_telling, standings
 from hanglab.views.summary import conditions, meaning, outcome_tone
 from hanglab.views.text import clean, clip, count, one_line
 

@@ -8,12 +8,12 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
-from hanglab.diagnosis import phrases
-from hanglab.diagnosis.verdict import Verdict
-from hanglab.evidence import CREATION_KINDS, P2P_KINDS, Call, Evidence, Group
+from hanglab.model import phrases
+from hanglab.model.evidence import CREATION_KINDS, P2P_KINDS, Call, Evidence, Group
+from hanglab.model.report import Verdict
 from hanglab.views.lanes import Gap, Layout, Row, lay_out, pairing
 from hanglab.views.markup import Html, aside, join, table, tag
-from hanglab.views.standing import SYMBOLS, Fold, name_html, state_html
+from hanglab.views.rank_states import SYMBOLS, Fold, name_html, state_html
 from hanglab.views.terminal import as_text
 from hanglab.views.text import clean, count, one_line
 from hanglab.views.view import View

@@ -2,12 +2,12 @@
 
 from collections.abc import Hashable, Sequence
 
-from hanglab.diagnosis import phrases
-from hanglab.diagnosis.verdict import Verdict, Wait
-from hanglab.evidence import CREATION_KINDS, Evidence
+from hanglab.model import phrases
+from hanglab.model.evidence import CREATION_KINDS, Evidence
+from hanglab.model.report import Verdict, Wait
 from hanglab.views.graph import MOST_BOXES, Arrow, Box, graph_svg
 from hanglab.views.markup import Html, aside, drawing, join, tag
-from hanglab.views.standing import SYMBOLS, Fold, Standing, folds, most_telling, standings
+from hanglab.views.rank_states import SYMBOLS, Fold, Standing, folds, most_telling, standings
 from hanglab.views.text import count
 from hanglab.views.view import View
 

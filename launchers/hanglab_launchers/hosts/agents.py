@@ -6,10 +6,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from hanglab_launchers import processes, run_folder, torchrun
-from hanglab_launchers.hosts import network
+from hanglab_launchers.hosts import wiring
 from hanglab_launchers.hosts.host import Host
-from hanglab_launchers.probe import layout
+from hanglab_launchers.probe import layout, record_files
+from hanglab_launchers.process import inspection
+from hanglab_launchers.torchrun import node
 
 POLL = 0.02
 LAST_WORDS = 1.0  # for an agent to report on its ranks, once they have all ended
@@ -20,9 +21,9 @@ def run_agents(parameters: dict[str, Any], scratch: Path) -> int:
 
     def run_agent(host: Host, pid: int) -> int:
         os.environ.update(host.env)
-        return torchrun.run_node(parameters["nodes"][host.name], scratch)
+        return node.run_node(parameters["nodes"][host.name], scratch)
 
-    return network.run_on_hosts([Host(**fields) for fields in parameters["hosts"]], scratch, run_agent, _wait)
+    return wiring.run_on_hosts([Host(**fields) for fields in parameters["hosts"]], scratch, run_agent, _wait)
 
 
 def _wait(agents: list[int]) -> int:
@@ -41,8 +42,8 @@ def _wait(agents: list[int]) -> int:
 
 
 def _any_rank_lives() -> bool:
-    for rank in run_folder.rank_folders(Path(os.environ[layout.FOLDER_VARIABLE])):
+    for rank in record_files.rank_folders(Path(os.environ[layout.FOLDER_VARIABLE])):
         with suppress(OSError):
-            if processes.lock_holder(rank) is not None:
+            if inspection.lock_holder(rank) is not None:
                 return True
     return False

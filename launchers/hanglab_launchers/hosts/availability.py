@@ -8,12 +8,10 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from hanglab_launchers.errors import HanglabError
-from hanglab_launchers.hosts import network
+from hanglab_launchers.hosts import wiring
 from hanglab_launchers.hosts.host import Host
-from hanglab_launchers.interpreter import call_main
+from hanglab_launchers.process.interpreter import call_main
 
-FORM_VARIABLE = "HANGLAB_HOSTS"
 TRIAL_LIMIT = 120.0
 # Settings that forbid user namespaces: the value that does, and one that doesn't.
 _SWITCHES = (
@@ -30,14 +28,9 @@ class Obstacle:
 
 
 def obstacle() -> Obstacle | None:
-    form = os.environ.get(FORM_VARIABLE) or "auto"
-    if form not in ("auto", "loopback"):
-        raise HanglabError(f"{FORM_VARIABLE} is {form!r}. Set it to auto or loopback, or unset it.")
-    if form == "loopback":
-        return Obstacle(f"{FORM_VARIABLE} is set to loopback", "Unset it.")
     if sys.platform != "linux":
         return Obstacle("only Linux has network namespaces", "Use a Linux machine or virtual machine.")
-    if not network.find_ip():
+    if not wiring.find_ip():
         return Obstacle("the ip program is not installed", "Install the iproute2 package.")
     return _try()
 
@@ -70,4 +63,4 @@ def _remedy() -> str:
 
 def main() -> None:
     hosts = [Host(name=f"h{n}", management=f"192.0.2.{n}/24", fabric=f"198.51.100.{n}/24") for n in (1, 2)]
-    sys.exit(network.run_on_hosts(hosts, Path(sys.argv[1]), lambda host, pid: 0))
+    sys.exit(wiring.run_on_hosts(hosts, Path(sys.argv[1]), lambda host, pid: 0))

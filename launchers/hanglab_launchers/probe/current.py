@@ -24,7 +24,7 @@ _exits_hooked = False
 def become_rank(rank: int, world_size: int, *, by_torchrun: bool = False) -> Recorder | None:
     global recorder
     with guarded:
-        folder = layout.rank_folder(int(os.environ.pop(layout.STAND_IN_VARIABLE, os.getpid())))
+        folder = layout.rank_folder(int(os.environ.pop(layout.SHIM_VARIABLE, os.getpid())))
         if recorder is None and folder:
             from . import sampler
             from .recorder import Recorder

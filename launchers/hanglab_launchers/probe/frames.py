@@ -15,7 +15,7 @@ from typing import Any
 from . import layout
 
 LAUNCHERS = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
-_WARM_START = os.path.join(LAUNCHERS, "warm", "worker.py")  # below it lies the warm server's stack
+_WARM_START = os.path.join(LAUNCHERS, "process", "forked.py")  # below it lies the warm server's stack
 STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _RAY_WORKER = "/ray/_private/workers/default_worker.py"  # the main program of every actor
 DEEPEST_STACK = 60

@@ -13,8 +13,13 @@ CLAIMED_VARIABLE = "HANGLAB_RANK_CLAIMED"
 PARENT_VARIABLE = "HANGLAB_PARENT_RANK"
 OUTPUT_VARIABLE = "HANGLAB_OUTPUT_NAME"
 NO_DNS_VARIABLE = "HANGLAB_NO_DNS"
-STAND_IN_VARIABLE = "HANGLAB_STAND_IN_PID"
+SHIM_VARIABLE = "HANGLAB_SHIM_PID"
 
+NODE = "node"  # the names of nodes' folders begin like this
+HEADER = "run.json"
+SNAPSHOT = "snapshot.json"
+OUTPUT = "output"
+LAUNCHER = "launcher"  # output files whose names begin like this belong to no rank
 RANKS = "ranks"
 SOURCES = "sources"
 GAPS = "gaps.txt"  # empty for as long as everything has been recorded

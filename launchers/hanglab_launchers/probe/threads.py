@@ -1,4 +1,4 @@
-"""Sorts a rank's threads into waiting, parked, running and bystander; hanglab.evidence defines them."""
+"""Sorts a rank's threads into waiting, parked, running and bystander; the model's Thread defines them."""
 
 from __future__ import annotations
 

@@ -14,10 +14,10 @@ from contextlib import suppress
 from functools import wraps
 from typing import Any
 
-from hanglab_launchers import probe, run_folder
+from hanglab_launchers import probe
 from hanglab_launchers.probe import current, layout
 from hanglab_launchers.probe.imports import after_import
-from hanglab_launchers.store import LOOPBACK, loopback_store
+from hanglab_launchers.torchrun.store import LOOPBACK, loopback_store
 
 # Stands for a value that is different in each actor.
 UNIQUE = "{actor}"
@@ -74,7 +74,7 @@ def _start_recording(folder: str, env: Mapping[str, str | None]) -> None:
             os.environ[name] = value.replace(UNIQUE, actor)
     for number, stream in enumerate(("stdout", "stderr"), start=1):
         getattr(sys, stream).flush()
-        with open(os.path.join(folder, run_folder.OUTPUT, f"{actor}.{stream}"), "ab") as output:
+        with open(os.path.join(folder, layout.OUTPUT, f"{actor}.{stream}"), "ab") as output:
             os.dup2(output.fileno(), number)
         setattr(sys, stream, open(number, "w", buffering=1, closefd=False))  # noqa: SIM115 (it stays open)
     probe.install()

@@ -10,9 +10,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from hanglab_launchers.errors import HanglabError
 from hanglab_launchers.hosts.host import Host
-from hanglab_launchers.launch import START_LIMIT, Launch, Order
+from hanglab_launchers.process.launch import START_LIMIT, Launch, LaunchError, Order
 from hanglab_launchers.ray_cluster import nodes
 
 QUOTED_LINES = 6
@@ -53,7 +52,7 @@ class Cluster:
                 if up == len(self._names):
                     return
             last = [line for line in (said + self._output.read()).splitlines()[1:] if line.strip()]
-            raise HanglabError(
+            raise LaunchError(
                 "The Ray cluster did not start. It needs about 1 GB of free memory, and `hanglab doctor` "
                 f"checks the rest. Ray said: {' '.join(last[-QUOTED_LINES:]) or 'nothing'}"
             )

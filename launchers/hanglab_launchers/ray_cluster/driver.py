@@ -10,13 +10,12 @@ from functools import wraps
 from pathlib import Path
 from typing import Any
 
-from hanglab_launchers import run_folder
-from hanglab_launchers.capture import Capture
-from hanglab_launchers.hosts import namespaces, network
-from hanglab_launchers.keeper import fork
-from hanglab_launchers.probe import layout
+from hanglab_launchers.hosts import namespaces, wiring
+from hanglab_launchers.probe import layout, record_files
+from hanglab_launchers.process import forked
+from hanglab_launchers.process.capture import Capture
+from hanglab_launchers.process.keeper import fork
 from hanglab_launchers.ray_cluster import actors, confinement
-from hanglab_launchers.warm import worker
 
 POLL = 0.02
 
@@ -34,16 +33,14 @@ def run_driver(parameters: dict[str, Any], scratch: Path) -> int:
             os.dup2(writer, stream)
         confinement.confine(scratch, parameters["peer"])
         _hook_ray(node, parameters["device_env"])
-        return worker.run(["-u", *parameters["script"]], dict(os.environ))
+        return forked.run(["-u", *parameters["script"]], dict(os.environ))
 
     pid = fork(driver)
     os.close(writer)
-    status = _capture_until_exit(
-        pid, Capture(reader, node / run_folder.OUTPUT / f"{run_folder.LAUNCHER}.txt")
-    )
+    status = _capture_until_exit(pid, Capture(reader, node / layout.OUTPUT / f"{layout.LAUNCHER}.txt"))
     # Ray ends a job's actors itself and reports no status. The driver's stands for theirs.
-    for rank in run_folder.rank_folders(node):
-        if status or any(event["event"] == "raised" for event in run_folder.read_life(rank)):
+    for rank in record_files.rank_folders(node):
+        if status or any(event["event"] == "raised" for event in record_files.read_life(rank)):
             layout.append_life(str(rank), "gone")
         else:
             layout.append_life(str(rank), "exit", code=0)
@@ -56,7 +53,7 @@ def _capture_until_exit(pid: int, capture: Capture) -> int:
         capture.pump()
         capture.flush()
     capture.close()
-    return network.wait_for(pid)
+    return wiring.wait_for(pid)
 
 
 def _hook_ray(node: Path, device_env: dict[str, str | None]) -> None:
@@ -84,10 +81,10 @@ def _hook_ray(node: Path, device_env: dict[str, str | None]) -> None:
         nonlocal noted
         if noted != (settings := layout.settings(os.environ)):
             noted = settings
-            run_folder.amend(node, {"launcher_settings": settings})
+            record_files.amend(node, {"launcher_settings": settings})
 
     def note_teardown() -> None:
-        for rank in run_folder.rank_folders(node):
+        for rank in record_files.rank_folders(node):
             layout.append_life(str(rank), "signalled", signal=int(signal.SIGKILL))
 
     ray.remote = observing_remote

@@ -11,12 +11,11 @@ import time
 from pathlib import Path
 from typing import Any
 
-from hanglab_launchers.hosts import network
+from hanglab_launchers.hosts import wiring
 from hanglab_launchers.hosts.host import FABRIC, Host
-from hanglab_launchers.keeper import fork
+from hanglab_launchers.process.fork_server import ForkServer, status_of
+from hanglab_launchers.process.keeper import fork
 from hanglab_launchers.ray_cluster import confinement
-from hanglab_launchers.ray_cluster.forks import ForkServer
-from hanglab_launchers.warm import worker
 
 LOOPBACK = "127.0.0.1"
 PORT = 6379
@@ -73,13 +72,19 @@ def run_cluster(parameters: dict[str, Any], scratch: Path) -> int:
 
     if not parameters["virtual"]:
         return run_node(hosts[0], os.getpid())
-    return network.run_on_hosts(hosts, scratch, run_node, _wait_for_first)
+    return wiring.run_on_hosts(hosts, scratch, run_node, _wait_for_first)
 
 
 def _wait_for_first(nodes: list[int]) -> int:
     while os.wait()[0] not in nodes:
         pass
     return 1
+
+
+def _prepare_worker(pid: int, arguments: list[str], _: dict[str, str]) -> tuple[dict[str, str], list[int]]:
+    """Ray's agents exit unless this variable names their parent. They still end with their shims."""
+    is_agent = "agent" in "/".join(Path(arguments[1]).parts[-2:])
+    return {"RAY_RAYLET_PID": str(os.getpid())} if is_agent else {}, []
 
 
 def _serve(
@@ -90,8 +95,8 @@ def _serve(
     # Where Ray Client is installed, a head serves it on a fixed port unless told not to.
     if "--head" in flags and scripts.get_ray_client_dependency_error() is None:  # type: ignore[attr-defined]
         flags = [*flags, "--ray-client-server-port=0"]
-    forks = ForkServer(scratch / f"forks-{number}")
-    if warm and worker.can_fork():
+    server = ForkServer(scratch / f"forks-{number}", _prepare_worker, warm=warm)
+    if server.forks:
         os.environ[confinement.FORKS_VARIABLE] = str(scratch / f"forks-{number}")
     temp = scratch / str(number)
     started = temp / "ray_current_cluster"  # `ray start` writes the cluster's address there, last of all
@@ -104,7 +109,8 @@ def _serve(
         return 1
 
     node = fork(ray_start)
-    while node not in forks.serve(POLL) and time.time() - (scratch / LAST_USE).stat().st_mtime < IDLE_LIMIT:
+    while status_of(node) is None and time.time() - (scratch / LAST_USE).stat().st_mtime < IDLE_LIMIT:
+        server.serve(POLL)
         if not ready.exists() and started.exists() and (address := started.read_text().strip()):
             shared = ("RAY_AUTH_MODE", "RAY_AUTH_TOKEN", confinement.FORKS_VARIABLE)
             env = {name: os.environ[name] for name in shared if name in os.environ}

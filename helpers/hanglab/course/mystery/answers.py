@@ -3,8 +3,7 @@
 from hanglab.course.mystery.case import EVERY_RANK, NO_RANK, Case
 from hanglab.course.mystery.data import RANKS
 from hanglab.course.mystery.faults import FAULTS
-from hanglab.course.table import suggestion
-from hanglab_launchers.errors import HanglabError
+from hanglab.model.errors import HanglabError, suggestion
 
 RANK_CHOICES = {str(rank): f"rank {rank}" for rank in range(RANKS)} | {
     EVERY_RANK: "all ranks alike",

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from hanglab.course.mystery.data import Dice, Plan, draw_plan, make_job
 from hanglab.course.mystery.faults import FAULTS, NO_FAULT
-from hanglab_launchers.errors import HanglabError
+from hanglab.model.errors import HanglabError
 
 SCRIPT_FILE = "train.py"
 DATA_FILE = "data.json"

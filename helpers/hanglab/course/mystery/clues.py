@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 from hanglab.course.mystery.case import DATA_FILE, SCRIPT_FILE, Case
 from hanglab.course.mystery.data import BATCH_ODDITIES, RANKS
-from hanglab.diagnosis.verdict import Verdict
-from hanglab.result import Run
+from hanglab.course.mystery.pictures import notes_view
+from hanglab.jobs.results import Run
+from hanglab.model.report import Verdict
 from hanglab.views.code import source_view
-from hanglab.views.mystery import notes_view
 from hanglab.views.ranks import ranks_view
 from hanglab.views.tallies import tallies_view
 from hanglab.views.timeline import timeline_view

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from hanglab.course import grading
-from hanglab.course.grades import Grade
+from hanglab.course.grading import checking
+from hanglab.course.grading.grades import Grade
 from hanglab.course.mystery import files
 from hanglab.course.mystery.case import Case
 from hanglab.course.mystery.data import RANKS
@@ -36,8 +36,8 @@ SPEC = LabSpec(
 
 def grade_repair(case: Case, file: Path, *, answered: bool, device: str, timeout: float | None) -> Grade:
     """Leaving a faultless script alone is its repair, but only from someone who has `answered` the case."""
-    untouched = grading.checksum(files.read(file)) == grading.checksum(case.script.encode())
+    untouched = checking.checksum(files.read(file)) == checking.checksum(case.script.encode())
     if untouched and not (answered and case.cause == NO_FAULT):
         advice = "Repair it, save the file, and check again."
         return Grade("unattempted", f"{file.name} is as it was handed out. {advice}")
-    return grading.run_grader(SPEC, file, device=device, timeout=timeout)
+    return checking.run_grader(SPEC, file, device=device, timeout=timeout)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from hanglab.findings import Outcome
+from hanglab.model.findings import Outcome
 
 NO_FAULT = "none"
 # Whether calls that don't fit hang or abort is up to the backend, and to which rank gets there first.

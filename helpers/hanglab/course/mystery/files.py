@@ -4,10 +4,10 @@ import os
 import tempfile
 from pathlib import Path
 
-from hanglab.course.atomic import write_atomically
 from hanglab.course.catalog import INSTALLED
+from hanglab.course.learner.atomic import write_atomically
 from hanglab.course.mystery.case import SCRIPT_FILE, SLUG_PREFIX, Case
-from hanglab_launchers.errors import HanglabError
+from hanglab.model.errors import HanglabError
 
 FOLDER_PREFIX = "case-"
 

@@ -6,26 +6,24 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from hanglab import runner
-from hanglab.checks import check_timeout
-from hanglab.course import jobs
-from hanglab.course.grades import Grade
+from hanglab.course import lab_jobs
+from hanglab.course.grading.grades import Grade
+from hanglab.course.learner.progress import progress_for
 from hanglab.course.mystery import answers, clues, files
 from hanglab.course.mystery.case import SCRIPT_FILE, Case
 from hanglab.course.mystery.data import RANKS
 from hanglab.course.mystery.exercise import LAUNCH, SPEC, grade_repair
 from hanglab.course.mystery.faults import FAULTS
-from hanglab.course.progress import progress_for
-from hanglab.course.table import suggestion
-from hanglab.result import Run
+from hanglab.course.mystery.pictures import note_view, reveal_view, with_remark
+from hanglab.jobs import runner
+from hanglab.jobs.preflight import check_timeout
+from hanglab.jobs.results import Run
+from hanglab.model.errors import HanglabError, suggestion
 from hanglab.views.code import diff_view
-from hanglab.views.mystery import note_view, reveal_view, with_remark
 from hanglab.views.view import View
-from hanglab_launchers import devices
-from hanglab_launchers.errors import HanglabError
 
 if TYPE_CHECKING:
-    from hanglab.views.widgets.control import Control
+    from hanglab.views.control import Control
 
 _ANSWER_FIRST = "Name the rank and the cause first, with `case.answer`: this would give them away."
 
@@ -37,7 +35,7 @@ class Mystery:
         self, case: Case, parent: str | os.PathLike[str], device: str, timeout: float | None
     ) -> None:
         check_timeout(timeout)
-        self._choice = devices.choose(device, RANKS, may_share_gpu=True)
+        self._choice = runner.choose_device(device, RANKS)
         self._case, self._device, self._timeout = case, device, timeout
         self._folder = files.hand_out(case, Path(parent))
         self.file = self._folder / SCRIPT_FILE
@@ -72,7 +70,7 @@ class Mystery:
     def evidence(self, piece: str | None = None) -> "Control | View":
         """Buttons to ask for evidence, or one piece: stacks, waits, timeline, calls, data or source."""
         if piece is None:
-            from hanglab.views.widgets.mystery import evidence_widget
+            from hanglab.course.mystery.forms import evidence_widget
 
             return evidence_widget(clues.PIECES, self._clue)
         if not isinstance(piece, str) or piece not in clues.PIECES:
@@ -84,7 +82,7 @@ class Mystery:
     def answer(self, rank: int | str | None = None, cause: str | None = None) -> "Control | View":
         """Ask for the rank and the cause, or name them and see the truth. The first answer is recorded."""
         if rank is None and cause is None:
-            from hanglab.views.widgets.mystery import answer_widget
+            from hanglab.course.mystery.forms import answer_widget
 
             return answer_widget(answers.RANK_CHOICES, answers.CAUSE_CHOICES, self._reveal)
         return self._reveal(rank, cause)
@@ -158,5 +156,5 @@ class Mystery:
 
     def _execute(self, folder: Path) -> Run:
         spec = replace(SPEC, folder=folder)
-        job = jobs.job_for(spec, LAUNCH, folder / SCRIPT_FILE, device=self._device, timeout=self._timeout)
+        job = lab_jobs.job_for(spec, LAUNCH, folder / SCRIPT_FILE, device=self._device, timeout=self._timeout)
         return runner.execute(job)

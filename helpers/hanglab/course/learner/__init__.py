@@ -1,0 +1,1 @@
+"""A learner's folder of labs, and their progress."""

@@ -1,0 +1,1 @@
+"""What lessons display. Each control also has a form that needs no kernel."""

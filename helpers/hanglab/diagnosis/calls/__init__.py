@@ -1,0 +1,1 @@
+"""Rules about calls that don't fit together."""

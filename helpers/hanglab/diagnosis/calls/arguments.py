@@ -1,0 +1,104 @@
+"""Ranks that make the same call with arguments that must agree, and don't."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from hanglab.diagnosis.explanation import Explanation, describe_call, explain, minority
+from hanglab.diagnosis.ledger import Ledger, difference, is_collective, size_in_bytes, uneven_splits
+from hanglab.model import phrases
+from hanglab.model.evidence import Call, Group, Operation, Tally
+
+_NOUNS = {"root": "roots", "dtype": "dtypes", "shape": "shapes", "reduce-op": "reduce ops"}
+
+
+def sides_of(calls: Sequence[Call]) -> list[list[Call]]:
+    """The calls, grouped so that those in a side agree."""
+    by_op: defaultdict[Operation, list[Call]] = defaultdict(list)
+    for call in calls:
+        by_op[call.op].append(call)
+    sides: dict[Operation, list[Call]] = {}
+    for op, same in by_op.items():
+        # Past a few distinct operations, telling near-equal ones apart is not worth quadratic time.
+        like = next((known for known in list(sides)[:8] if not difference(known, op)), op)
+        sides.setdefault(like, []).extend(same)
+    return list(sides.values())
+
+
+def explain_arguments(ledger: Ledger, calls: Sequence[Call]) -> Explanation:
+    sides = sides_of(calls)
+    if len(sides) == 1:
+        return _explain_splits(ledger, calls)
+    first = sides[0][0]
+    what = difference(first.op, sides[1][0].op) or "shape"
+    ranks = [[call.rank for call in side] for side in sides]
+    name = "a send and its recv" if not is_collective(first.op) else phrases.name(first)
+    values = "; ".join(
+        f"{_value(side[0].op, what)} on {phrases.ranks(who)}"
+        for side, who in zip(sides[:4], ranks, strict=False)
+    )
+    constructor = first.site.via == "the DDP constructor"
+    return explain(
+        "model-mismatch" if constructor else f"{what}-mismatch",
+        f"The ranks pass different {_NOUNS[what]} to {name} at {phrases.place(first.site.frames)}: {values}.",
+        minority(ranks) or [call.rank for call in calls],
+        {call.rank: call.site.frames for call in calls},
+        [describe_call(ledger.evidence, who, side[0]) for side, who in zip(sides, ranks, strict=True)],
+        divergence=calls,
+    )
+
+
+def _value(op: Operation, what: str) -> object:
+    return {"root": f"root {op.root}", "dtype": op.dtype, "reduce-op": op.reduce_op}.get(
+        what, phrases.tensors(op)
+    )
+
+
+def _explain_splits(ledger: Ledger, calls: Sequence[Call]) -> Explanation:
+    pair = uneven_splits({call.rank: call for call in calls})
+    assert pair and pair[0].op.splits and pair[1].op.splits
+    sender, receiver = pair
+    members = sender.op.group.members
+    sent = sum(pair[0].op.splits[0][members.index(receiver.rank) :][:1])
+    expected = sum(pair[1].op.splits[1][members.index(sender.rank) :][:1])
+    return explain(
+        "shape-mismatch",
+        f"In {phrases.name(sender)} at {phrases.place(sender.site.frames)}, rank {sender.rank} sends {sent} "
+        f"elements to rank {receiver.rank}, which expects {expected}.",
+        [sender.rank, receiver.rank],
+        {call.rank: call.site.frames for call in pair},
+        [describe_call(ledger.evidence, [call.rank], call) for call in pair],
+        divergence=pair,
+        fix="Exchange the split sizes first, with an all_to_all of the counts.",
+    )
+
+
+def trimmed_disagreement(ledger: Ledger) -> list[Call] | None:
+    """In the trimmed middle of a finished run, a disagreement still shows as unequal tallies."""
+    by_group: defaultdict[Group, defaultdict[int, list[Tally]]] = defaultdict(lambda: defaultdict(list))
+    for worker in ledger.evidence.workers:
+        for tally in worker.tallies:
+            if is_collective(tally.op) and tally.op.group not in ledger.abandoned:
+                by_group[tally.op.group][worker.rank].append(tally)
+    for by_rank in by_group.values():
+        (first, ours), *others = by_rank.items()
+        for rank, theirs in others:
+            # Tallies without a site are the overflow, whose arguments were not kept.
+            if all(tally.site.frames for tally in (*ours, *theirs)):
+                pair = [(first, _surplus(ours, theirs)), (rank, _surplus(theirs, ours))]
+                if calls := [Call(who, -1, -1, one.op, one.site, 0.0) for who, one in pair if one]:
+                    return calls if len(calls) == 2 and calls[0].op.kind == calls[1].op.kind else None
+    return None
+
+
+def _surplus(ours: list[Tally], theirs: list[Tally]) -> Tally | None:
+    """One of our operations that we made more often than they did."""
+
+    def key(tally: Tally) -> object:
+        op = tally.op
+        return op.kind, op.root, op.dtype, op.reduce_op, size_in_bytes(op)
+
+    balance = Counter[object]()
+    for sign, tallies in ((1, ours), (-1, theirs)):
+        for tally in tallies:
+            balance[key(tally)] += sign * tally.count
+    return next((tally for tally in ours if balance[key(tally)] > 0), None)

@@ -1,0 +1,172 @@
+"""Finds the first place where the ranks' calls don't fit together."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from hanglab.diagnosis.calls import creation, point_to_point
+from hanglab.diagnosis.calls.arguments import explain_arguments, sides_of, trimmed_disagreement
+from hanglab.diagnosis.calls.blame import explain_parting
+from hanglab.diagnosis.calls.divergence import sides_from
+from hanglab.diagnosis.calls.swaps import explain_swap
+from hanglab.diagnosis.explanation import Explanation
+from hanglab.diagnosis.failures.deaths import has_left
+from hanglab.diagnosis.ledger import Ledger, difference
+from hanglab.diagnosis.script import Source, comes_first
+from hanglab.diagnosis.waiting import HANDLED_TIMEOUT, Hold, knots
+from hanglab.model.evidence import P2P_KINDS, Call
+from hanglab.model.report import Wait
+
+
+def explain_disagreement(ledger: Ledger, source: Source) -> Explanation | None:
+    """Calls that were paired and differ. This holds whether the job hung, crashed or carried on."""
+    if conflict := creation.explain_conflict(ledger):
+        return conflict
+    first_in_group = {group: list(calls.values()) for group, _, calls in reversed(ledger.disagreements)}
+    pairs = [[send, recv] for send, recv in ledger.message_pairs() if difference(send.op, recv.op)]
+    # By when the second side arrived: a rank that runs ahead meets the consequences of a fault early.
+    calls = min([*first_in_group.values(), *pairs], key=_time_of_meeting, default=None)
+    if calls is None:
+        return None
+    if calls[0].op.kind in P2P_KINDS or _is_one_call(source, calls):
+        return explain_arguments(ledger, calls)
+    return explain_parting(ledger, source, sides_from(calls))
+
+
+def _time_of_meeting(calls: Sequence[Call]) -> float:
+    return max(min(call.started for call in side) for side in sides_of(calls))
+
+
+def _is_one_call(source: Source, calls: Sequence[Call]) -> bool:
+    """One call with different arguments, as against different calls that the backend paired."""
+    first = calls[0]
+    return all(
+        call.op.kind == first.op.kind
+        and (call.site == first.site or source.are_alternatives(call.site.frames, first.site.frames))
+        and (call.step == first.step or not call.site.via)
+        for call in calls
+    )
+
+
+def explain_stuck(
+    ledger: Ledger, source: Source, waits: Sequence[Wait], holds: Mapping[int, list[Hold]]
+) -> Explanation | None:
+    """Waits that nobody is going to answer: ranks that wait for each other, or for one that has left."""
+    stuck = {rank for rank in holds if not _may_act(ledger, rank)}
+    roots = [
+        [wait for wait in waits if knot.intersection(wait.ranks) and wait.waits_for]
+        for knot in knots(waits)
+        if knot <= stuck
+    ]
+    if roots:
+        root = min(roots, key=lambda knot: max(wait.call.started for wait in knot))
+        return _explain_knot(ledger, source, root, holds)
+
+    deserted = [wait for wait in waits if _is_deserted(ledger, wait)]
+    if not deserted:
+        return None
+    first = min(deserted, key=lambda wait: wait.call.started)
+    if first.call.op.kind in P2P_KINDS:
+        return point_to_point.explain_misaddressed(
+            ledger, _messages_in(deserted)
+        ) or point_to_point.explain_lone(ledger, first)
+    if first.call.op.kind == "new_group":
+        return creation.explain_absence(ledger, first)
+    return _explain_desertion(ledger, source, first.call)
+
+
+def _explain_knot(
+    ledger: Ledger, source: Source, knot: Sequence[Wait], holds: Mapping[int, list[Hold]]
+) -> Explanation:
+    if in_creation := [wait for wait in knot if wait.call.op.kind == "new_group"]:
+        return creation.explain_absence(ledger, in_creation[0])
+    stuck_messages = _messages_in(knot)
+    if misaddressed := point_to_point.explain_misaddressed(ledger, stuck_messages):
+        return misaddressed
+
+    awaited = {rank for wait in knot for rank in wait.waits_for}
+    held_in = {rank: wait for wait in knot for rank in wait.ranks if rank in awaited}
+    if len(stuck_messages) == len(knot) and (len(knot) == 2 or not _overtaken(source, knot, held_in)):
+        return point_to_point.explain_ring(ledger, stuck_messages)
+    # Around a longer cycle most waits are only queues. The fault is where a rank went past its turn.
+    wait, overtakers = _overtaken(source, knot, held_in) or (None, [])
+    if wait is None and stuck_messages:
+        wait = min((one for one in knot if one.call.op.kind in P2P_KINDS), key=lambda one: one.call.started)
+    if wait and wait.call.op.kind in P2P_KINDS:
+        return point_to_point.explain_lone(
+            ledger, replace(wait, waits_for=tuple(overtakers) or wait.waits_for)
+        )
+    ranks = [*wait.ranks, *overtakers] if wait and len(knot) > 2 else list(held_in)
+    return explain_parting(ledger, source, sides_from(holds[rank][0].call for rank in ranks))
+
+
+def _messages_in(waits: Sequence[Wait]) -> list[Call]:
+    return [wait.call for wait in waits if wait.call.op.kind in P2P_KINDS]
+
+
+def _overtaken(
+    source: Source, knot: Sequence[Wait], held_in: Mapping[int, Wait]
+) -> tuple[Wait, list[int]] | None:
+    """The first wait whose partners are held further down the same code, and those partners."""
+    found: tuple[Wait, list[int]] | None = None
+    for wait in knot:
+        ours = wait.call.site.frames
+        overtakers = [
+            rank
+            for rank in wait.waits_for
+            if rank in held_in
+            and comes_first(ours, theirs := held_in[rank].call.site.frames)
+            and not source.are_alternatives(ours, theirs)
+        ]
+        if overtakers and (found is None or comes_first(ours, found[0].call.site.frames)):
+            found = wait, overtakers
+    return found
+
+
+def _may_act(ledger: Ledger, rank: int) -> bool:
+    worker = ledger.workers[rank]
+    return (
+        worker.ended is None and not worker.raised and any(one.state == "running" for one in worker.threads)
+    )
+
+
+def _is_deserted(ledger: Ledger, wait: Wait) -> bool:
+    gone = [rank in ledger.workers and has_left(ledger.workers[rank]) for rank in wait.waits_for]
+    others_may_send = wait.any_of and any(
+        r not in ledger.workers or _may_act(ledger, r)
+        for r, left in zip(wait.waits_for, gone, strict=True)
+        if not left
+    )
+    return any(gone) and not others_may_send
+
+
+def _explain_desertion(ledger: Ledger, source: Source, call: Call) -> Explanation:
+    group = call.op.group
+    joining = call.op.kind == "init_process_group"
+    calls = ledger.creations[group.epoch, group.name] if joining else ledger.collectives[group][call.seq]
+    absent = [ledger.workers[rank] for rank in ledger.awaited(call) or () if rank in ledger.workers]
+    return explain_parting(ledger, source, sides_from(calls.values(), list(filter(has_left, absent))))
+
+
+def explain_leftovers(ledger: Ledger, source: Source) -> list[Explanation]:
+    """In a job whose ranks all exited 0: what was never matched, and faults that did no harm yet."""
+    found = []
+    for group, by_seq in ledger.collectives.items():
+        seq = min(ledger.made(group, rank) for rank in group.members)
+        call = next(iter(by_seq.get(seq, {}).values()), None)
+        if call and ledger.awaited(call) and not _was_allowed_to_fail(call):
+            found.append(_explain_desertion(ledger, source, call))
+    if calls := trimmed_disagreement(ledger):
+        found.append(explain_arguments(ledger, calls))
+    if spare := [call for call in point_to_point.unmatched_messages(ledger) if not call.error]:
+        found.append(point_to_point.explain_leftover(ledger, spare))
+    if partial := creation.warn_of_partial(ledger):
+        found.append(partial)
+    if swap := explain_swap(ledger, source):
+        found.append(swap)
+    return sorted(found, key=lambda one: one.finding.severity)
+
+
+def _was_allowed_to_fail(call: Call) -> bool:
+    """A script that sets a short limit and survives the call's failure has handled it."""
+    short = call.op.timeout is not None and call.op.timeout <= HANDLED_TIMEOUT
+    return call.op.kind == "monitored_barrier" or (short and (call.finished is None or bool(call.error)))

@@ -1,0 +1,164 @@
+"""Sends and receives that find no partner."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+from hanglab.diagnosis.explanation import Explanation, describe_call, explain, quote
+from hanglab.diagnosis.failures.deaths import has_left
+from hanglab.diagnosis.ledger import Ledger, channel
+from hanglab.model import phrases
+from hanglab.model.evidence import Call, Group
+from hanglab.model.report import Wait
+
+MOST_CANDIDATES = 64
+
+
+def explain_ring(ledger: Ledger, calls: Sequence[Call]) -> Explanation:
+    kinds = " or ".join(sorted({call.op.kind for call in calls}))
+    message = (
+        f"{phrases.ranks(call.rank for call in calls)} each wait in {kinds} for another of them, so none "
+        "reaches the call that its neighbour needs."
+    )
+    return _explain(ledger, "send-recv-cycle", message, [call.rank for call in calls], calls)
+
+
+def unmatched_messages(ledger: Ledger) -> list[Call]:
+    last_posted = [calls[max(calls)] for calls in ledger.messages.values()]
+    return [call for call in (*last_posted, *ledger.open_to_any.values()) if ledger.awaited(call)]
+
+
+def explain_misaddressed(ledger: Ledger, stuck: Sequence[Call]) -> Explanation | None:
+    """A send and a receive for the same tensor, both left over, were probably meant for each other."""
+    spare: defaultdict[object, list[Call]] = defaultdict(list)
+    to_rank: defaultdict[object, list[Call]] = defaultdict(list)
+    for call in unmatched_messages(ledger):
+        spare[call.op.kind, call.op.shapes, call.op.dtype].append(call)
+        to_rank[call.op.kind, call.rank, call.op.peer].append(call)
+
+    found: defaultdict[str, list[tuple[Call, Call, list[int]]]] = defaultdict(list)
+    for call in stuck:
+        other = "recv" if call.op.kind == "send" else "send"
+        partners = to_rank[other, call.op.peer, call.rank] + spare[other, call.op.shapes, call.op.dtype]
+        accounts = [
+            (account, send, recv)
+            for partner in partners[:MOST_CANDIDATES]
+            for send, recv in [(call, partner) if other == "recv" else (partner, call)]
+            if send.rank != recv.rank and (account := _account(ledger, send, recv))
+        ]
+        if accounts:
+            best = min(account[0] for account, _, _ in accounts)
+            for (distance, cause, wrong), send, recv in accounts:
+                if distance == best:
+                    found[cause].append((send, recv, wrong))
+    if not found:
+        return None
+
+    cause, pairs = max(found.items(), key=lambda item: len(item[1]))
+    send, recv, _ = pairs[0]
+    calls = list({id(call): call for pair in pairs for call in pair[:2]}.values())
+    suspects = [rank for pair in pairs for rank in pair[2]]
+    return _explain(ledger, cause, _message(cause, send, recv), suspects, calls, certain=cause == "wrong-tag")
+
+
+def _account(ledger: Ledger, send: Call, recv: Call) -> tuple[int, str, list[int]] | None:
+    """How far-fetched it is that these two belong together, the cause if they do, and who is wrong."""
+    wrong = [call for call, meant in ((send, recv), (recv, send)) if call.op.peer not in (meant.rank, None)]
+    if not wrong:
+        cause = "wrong-tag" if send.op.group is recv.op.group else "wrong-peer"
+        return 0, cause, [send.rank, recv.rank]
+    if recv.op.peer is None or any(_has_worked(ledger, call) for call in wrong):
+        return None
+    if any(_are_group_ranks(group, send, recv, wrong) for group in _subgroups(ledger, send.rank)):
+        return 1, "group-rank-mixup", [call.rank for call in wrong]
+    return 1 + len(wrong), "wrong-peer", [call.rank for call in wrong]
+
+
+def _has_worked(ledger: Ledger, call: Call) -> bool:
+    """An address that earlier messages from this line have reached is not a mistake."""
+    earlier = ledger.messages[call.op.kind, channel(call.op, call.rank)].values()
+    return any(one.site == call.site and ledger.awaited(one) is None for one in earlier)
+
+
+def _subgroups(ledger: Ledger, rank: int) -> set[Group]:
+    return {call.op.group for call in ledger.workers[rank].calls if not call.op.group.default}
+
+
+def _are_group_ranks(group: Group, send: Call, recv: Call, wrong: list[Call]) -> bool:
+    if send.rank not in group.members or recv.rank not in group.members:
+        return False
+    return all(call.op.peer == group.members.index((recv if call is send else send).rank) for call in wrong)
+
+
+def _message(cause: str, send: Call, recv: Call) -> str:
+    if cause == "wrong-tag":
+        return (
+            f"rank {send.rank} sends with tag {send.op.tag}, but rank {recv.rank} receives with tag "
+            f"{recv.op.tag}."
+        )
+    if (send.op.peer, recv.op.peer) == (recv.rank, send.rank):
+        return (
+            f"rank {send.rank} sends on {phrases.group(send.op.group)}, but rank {recv.rank} receives on "
+            f"{phrases.group(recv.op.group)}."
+        )
+    facts = (
+        f"rank {send.rank} sends to rank {send.op.peer}, while rank {recv.rank} expects the same tensor "
+        f"from rank {recv.op.peer}."
+    )
+    if cause == "group-rank-mixup":
+        return (
+            f"{facts} Within their subgroup those numbers would be right, but src and dst are global ranks."
+        )
+    return f"{facts} They seem meant for each other."
+
+
+def explain_lone(ledger: Ledger, wait: Wait) -> Explanation:
+    call = wait.call
+    peers = [ledger.workers[rank] for rank in wait.waits_for if rank in ledger.workers]
+    if wait.any_of and (gone := list(filter(has_left, peers))):
+        peers = [peer for peer in gone if peer.left_early] or peers
+        wait = replace(wait, waits_for=tuple(peer.rank for peer in peers))
+    other = "recv" if call.op.kind == "send" else "send"
+    left = all(map(has_left, peers))
+    message = (
+        f"rank {call.rank} waits in {phrases.signature(call.op)} at {phrases.place(call.site.frames)}, but "
+        f"{phrases.ranks(wait.waits_for)} {'left the job' if left else 'went on'} without its {other}."
+    )
+    quit_early = left and (_has_worked(ledger, call) or any(peer.left_early for peer in peers))
+    lines = [describe_call(ledger.evidence, [call.rank], call)]
+    lines += [
+        f"rank {peer.rank}: {quote(ledger.evidence, peer.stack)}" for peer in peers if not has_left(peer)
+    ]
+    return explain(
+        "early-exit" if any(peer.left_early for peer in peers) else "unmatched-p2p",
+        message,
+        wait.waits_for if quit_early else [call.rank, *wait.waits_for],
+        {peer.rank: peer.stack for peer in peers if peer.left_early or not has_left(peer)}
+        | {call.rank: call.site.frames},
+        lines,
+        divergence=[call],
+    )
+
+
+def explain_leftover(ledger: Ledger, calls: Sequence[Call]) -> Explanation:
+    """In a job that finished: messages that were posted, and never waited for."""
+    if misaddressed := explain_misaddressed(ledger, calls):
+        return misaddressed
+    who = [call.rank for call in calls]
+    message = f"{phrases.ranks(who)} posted a {calls[0].op.kind} that nothing matched before the job ended."
+    return _explain(ledger, "unmatched-p2p", message, who, calls).as_warning()
+
+
+def _explain(
+    ledger: Ledger,
+    cause: str,
+    message: str,
+    suspects: list[int],
+    calls: Sequence[Call],
+    *,
+    certain: bool = True,
+) -> Explanation:
+    ordered = sorted(calls, key=lambda call: call.rank)
+    stacks = {call.rank: call.site.frames for call in ordered}
+    lines = [describe_call(ledger.evidence, [call.rank], call) for call in ordered]
+    return explain(cause, message, suspects, stacks, lines, certain=certain, divergence=ordered)

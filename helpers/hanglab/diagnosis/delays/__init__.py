@@ -1,0 +1,1 @@
+"""Rules about waits that ran long or timed out."""

@@ -1,0 +1,105 @@
+"""Jobs that are late rather than deadlocked: who waits for whom, and where the others are."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from hanglab.diagnosis.explanation import Explanation, describe_call, explain, quote
+from hanglab.diagnosis.failures.deaths import has_failed, has_left, is_victim, time_of_failure
+from hanglab.diagnosis.ledger import Ledger, is_collective
+from hanglab.model import phrases
+from hanglab.model.evidence import Frame, Worker
+from hanglab.model.report import Wait
+
+
+def explain_delay(ledger: Ledger, waits: Sequence[Wait]) -> Explanation | None:
+    evidence = ledger.evidence
+    held = {rank for wait in waits for rank in wait.ranks}
+    awaited = {rank for wait in waits for rank in wait.waits_for}
+    busy = [
+        worker
+        for worker in evidence.workers
+        if not has_failed(worker) and not (has_left(worker) and worker.ended is not None)
+        if worker.rank not in held or any(thread.state == "running" for thread in worker.threads)
+    ]
+    late = [worker for worker in busy if worker.rank in awaited]
+    lines = [_describe_wait(ledger, wait) for wait in waits]
+    if not late and (unseen := awaited - set(ledger.workers)):
+        message = f"{phrases.ranks(held, 'waits', 'wait')} for {phrases.ranks(unseen)}, not observed."
+        return explain("too-little-evidence", message, unseen, _stacks(waits), lines, certain=False)
+    if not late and waits and not busy:
+        return _explain_stall(waits, lines)
+    if not (late := late or [worker for worker in busy if worker.ended is None]):
+        return None
+
+    places: defaultdict[str, list[int]] = defaultdict(list)
+    for worker in late:
+        places[_whereabouts(ledger, worker)].append(worker.rank)
+    who = [worker.rank for worker in late]
+    state = _state(late[0])
+    message = f"{phrases.ranks(who, 'was', 'were')} {state} at {phrases.place(_busy_stack(late[0]))}"
+    if others := held - set(who):
+        message += f" while {phrases.ranks(others)} waited. That is no deadlock between the ranks."
+    else:
+        message += ", and no other rank was waiting."
+    lines = [f"{phrases.ranks(ranks)}: {place}" for place, ranks in places.items()] + lines
+    stacks = _stacks(waits) | {worker.rank: _busy_stack(worker) for worker in late}
+    return explain("straggler", message, who, stacks, lines)
+
+
+def explain_late_arrival(ledger: Ledger) -> Explanation | None:
+    """Ranks that made the right call, after another had given up waiting for them."""
+    first = min(filter(is_victim, ledger.evidence.workers), key=time_of_failure, default=None)
+    if first is None or not first.raised or "timed out" not in first.raised.message.lower():
+        return None
+    call = next(
+        (one for one in reversed(first.calls) if is_collective(one.op) and not one.site.handling), None
+    )
+    if call is None:
+        return None
+    gave_up = call.finished or first.raised.time
+    late = [one for one in ledger.collectives[call.op.group][call.seq].values() if one.started > gave_up]
+    if not late:
+        return None
+    who = [one.rank for one in late]
+    message = (
+        f"{phrases.ranks(who)} reached {phrases.name(call)} at {phrases.place(call.site.frames)} only after "
+        f"rank {first.rank} had timed out there, having waited {gave_up - call.started:.1f} s."
+    )
+    lines = [describe_call(ledger.evidence, [one.rank], one) for one in (call, *late)]
+    return explain("straggler", message, who, {one.rank: one.site.frames for one in (call, *late)}, lines)
+
+
+def _explain_stall(waits: Sequence[Wait], lines: list[str]) -> Explanation:
+    call = waits[0].call
+    place = phrases.place(call.site.frames)
+    message = f"The ranks' calls agree, yet {phrases.name(call)} at {place} did not finish."
+    who = [rank for wait in waits for rank in wait.ranks]
+    return explain("stalled-transport", message, who, _stacks(waits), lines, certain=False)
+
+
+def _state(worker: Worker) -> str:
+    if worker.suspended:
+        return "suspended"
+    states = {thread.state for thread in worker.threads}
+    return "blocked on a lock or a queue" if "parked" in states and "running" not in states else "still busy"
+
+
+def _stacks(waits: Sequence[Wait]) -> dict[int, Sequence[Frame]]:
+    return {rank: wait.call.site.frames for wait in waits for rank in wait.ranks}
+
+
+def _busy_stack(worker: Worker) -> tuple[Frame, ...]:
+    return next((thread.stack for thread in worker.threads if thread.state == "running"), worker.stack)
+
+
+def _whereabouts(ledger: Ledger, worker: Worker) -> str:
+    stack = _busy_stack(worker)
+    inside = f", inside {stack[-1].function}()" if stack and not stack[-1].user else ""
+    return quote(ledger.evidence, stack) + inside
+
+
+def _describe_wait(ledger: Ledger, wait: Wait) -> str:
+    target = (
+        f", waiting for {'any of ' * wait.any_of}{phrases.ranks(wait.waits_for)}" if wait.waits_for else ""
+    )
+    return describe_call(ledger.evidence, wait.ranks, wait.call) + target

@@ -1,0 +1,182 @@
+"""The rank whose own exception came first."""
+
+import re
+from bisect import bisect_left
+
+from hanglab.diagnosis.failures.kills import LAUNCHER_LINES, exited_with_error
+from hanglab.diagnosis.quoting import report, who
+from hanglab.messages import lines, remedies
+from hanglab.messages.signature import signature
+from hanglab.model.facts import Fact, File, Log
+from hanglab.model.findings import Finding
+
+BAD_COMMAND = signature(
+    "error: unrecognized|error: the following|error: argument|can't open file",
+    r"\.py: error: (?P<reason>(?:unrecognized|the following) arguments[^\n]{1,200}|argument [^\n]{1,200})",
+    r": (?P<reason>can't open file [^\n]{1,200})",
+)
+NATIVE = signature("what():", r"what\(\): (?=(?P<wrapped>\S.{0,200}))(?P<message>[^\n]{1,200})")
+
+NEARBY = 400  # lines between an exception and the failure that it may have caused
+LAST_WORDS = 8  # lines from the end of a file, or of its progress
+LAST_OUTPUT = 60  # lines that a dying job may still print: buffered steps, a tracker's summary
+
+# Exceptions that only pass on news of another process, or of the backend.
+_SECONDHAND = re.compile(
+    r"ChildFailed|ProcessRaised|ProcessExited|CalledProcess|SignalException|KeyboardInterrupt"
+    r"|Rendezvous|Ray\w*Error|Actor\w*Error|WorkerCrashed|TrainingFailed|EngineDead|BrokenPipe|EOFError"
+    r"|NCCL (?:[Ee]rror|failure|comm|watchdog|timeout)|nccl\w+ failed|WorkNCCL|Gloo connect"
+    r"|\Wgloo\W(?:gloo|transport)"
+    r"|Socket Timeout|Connection (?:reset|closed)|Broken pipe|Horovod (?:has been shut|detected)"
+    r"|^RuntimeError Connection refused|initialization failed|failed to start|(?:exited|died) unexpectedly"
+    r"|terminated with (?:signal|exit code)"
+    r"|killed by signal|ore than 1EB|imeout waiting for".replace(" ", " ?")  # a wrap may have eaten the space
+)
+_OF_THE_BACKEND = re.compile(r"Dist\w+Error")
+_IMPORT_ERRORS = ("ImportError", "ModuleNotFoundError")
+_DESCRIPTIVE = (
+    *(lines.RAISED, lines.HANDLED, lines.RAY, lines.GLOO, lines.WORLD_SIZE, lines.NODE_COUNT),
+    *(lines.TORN_DOWN, NATIVE, *LAUNCHER_LINES),
+)
+
+
+def _uncaught(fact: Fact) -> bool:
+    """Only torch's hook for uncaught exceptions writes "[rankN]:" and then a space."""
+    return f"[rank{fact.rank}]: " in fact.quote
+
+
+def _explained(log: Log) -> dict[tuple[int, int], int]:
+    """The passages that other rules read, each with the last such line."""
+    return {fact.passage: fact.line for fact in log.all(*log.facts) if fact.kind not in _DESCRIPTIVE}
+
+
+def _firsthand(log: Log) -> list[Fact]:
+    """Exceptions that no other rule reads, and that don't follow a failure of the backend."""
+    explained = _explained(log)
+    # A lost peer doesn't count: where hosts' logs are joined, the victim's may come first.
+    backend = [fact for fact in log.failures if fact.kind not in (lines.PEER_LOST, *LAUNCHER_LINES)]
+    first: dict[tuple[File, int | None], Fact] = {}
+    for failure in backend:
+        first.setdefault((failure.file, failure.rank), failure)
+        first.setdefault((failure.file, None), failure)
+    chain = log.all(lines.RAISED, lines.HANDLED)
+    kept = []
+    for fact, following in zip(chain, [*chain[1:], None], strict=False):
+        handled = following and following.kind is lines.HANDLED and 0 < following.line - fact.line <= 3
+        if fact.kind is lines.HANDLED or handled or (fact.trace and fact.trace.ignored):
+            continue
+        if explained.get(fact.passage, 0) >= fact.line or _SECONDHAND.search(
+            f"{fact['type']} {fact['wrapped']}"
+        ):
+            continue
+        earlier = first.get((fact.file, fact.rank))
+        if not (earlier and earlier.precedes(fact)) or remedies.remedy(fact["wrapped"]) == remedies.GPU_FULL:
+            kept.append(fact)
+    return kept
+
+
+def _trained_on(log: Log, fact: Fact) -> bool:
+    """In its own run, or beyond it where the traceback is only quoted above a log that goes well."""
+    beyond = fact.line + log.progress_after(fact) > fact.part.last_line
+    return beyond or fact.part.last_training_line > fact.line
+
+
+def _ended_the_job(log: Log, fact: Fact, nearby: list[Fact]) -> bool:
+    """Libraries print tracebacks and go on, so one needs a sign that it was the end."""
+    progress = log.progress_after(fact)
+    at_the_end = fact.part.last_line - fact.line <= LAST_WORDS and not _trained_on(log, fact)
+    if not fact.trace:
+        fix = remedies.remedy(fact["wrapped"])
+        if fix == remedies.GPU_FULL:  # a search for the batch size runs out of memory on purpose
+            return progress <= LAST_WORDS and (bool(nearby) or at_the_end)
+        return bool(fix) and not progress
+    # An optional import is the one thing that scripts often try at their top level.
+    from_top = fact.trace.from_top and fact["type"] not in _IMPORT_ERRORS
+    brief = progress <= LAST_OUTPUT
+    if from_top and brief:
+        return True
+    if progress > LAST_WORDS:
+        following = next((failure for failure in nearby if fact.precedes(failure)), None)
+        return (from_top or brief) and following is not None and exited_with_error(following)
+    return bool(nearby) or at_the_end
+
+
+def _fatal(log: Log) -> list[Fact]:
+    positions = [fact.position for fact in log.failures]
+    fatal = []
+    for fact in _firsthand(log):
+        if _OF_THE_BACKEND.match(fact["type"]):
+            continue
+        low, high = (bisect_left(positions, (fact.file.index, fact.line + by)) for by in (-NEARBY, NEARBY))
+        if _uncaught(fact) or _ended_the_job(log, fact, log.failures[low:high]):
+            fatal.append(fact)
+    return fatal
+
+
+def rank_raised(log: Log) -> Finding | None:
+    fatal = _fatal(log)
+    if not fatal:
+        return None
+    uncaught = [fact for fact in fatal if _uncaught(fact)]
+    before = [fact for fact in fatal if not log.failures or not log.failures[0].precedes(fact)]
+    # Of tracebacks without that mark, the earlier ones may well have been caught.
+    first = uncaught[0] if uncaught else before[-1] if before else fatal[0]
+    return _blame(first, fatal, likely=not uncaught)
+
+
+def first_exception(log: Log) -> Finding | None:
+    """With no better cause, an exception that stands right before a failure needs no traceback."""
+    exits = [fact for fact in log.failures if fact.kind is lines.LAUNCHER_FAILED or exited_with_error(fact)]
+    positions = [fact.position for fact in exits]
+    fatal = []
+    for fact in _firsthand(log):
+        following = exits[(at := bisect_left(positions, fact.position)) : at + 1]
+        failed = any(one.file is fact.file and 0 < one.line - fact.line <= LAST_OUTPUT for one in following)
+        if (failed and not log.progress_after(fact)) or _uncaught(fact) or _ended_the_job(log, fact, []):
+            fatal.append(fact)
+    return _blame(fatal[0], fatal, likely=True) if fatal else None
+
+
+def native_exception(log: Log) -> Finding | None:
+    explained = _explained(log)
+    facts = [
+        fact
+        for fact in log.unrecovered(log.all(NATIVE))
+        if fact.passage not in explained and not _SECONDHAND.search(fact["wrapped"])
+    ]
+    if not facts:
+        return None
+    return report(
+        "rank-raised",
+        f"{who(facts[:1])} aborted on an uncaught C++ exception: {facts[0]['message'].rstrip('. ')}.",
+        facts[:1],
+        fix=remedies.remedy(facts[0]["wrapped"])
+        or "Rerun with PYTHONFAULTHANDLER=1 and TORCH_SHOW_CPP_STACKTRACES=1 to see where it was thrown.",
+    )
+
+
+def _blame(first: Fact, fatal: list[Fact], *, likely: bool) -> Finding:
+    alike = [
+        fact
+        for fact in fatal
+        if (fact["type"], fact["message"][:12]) == (first["type"], first["message"][:12])
+    ]
+    where = f" at {first.trace.file}:{first.trace.line}" if first.trace and first.trace.file else ""
+    text = ": ".join(filter(None, [first["type"], first["message"][:160].rstrip(". ")]))
+    message = f"{who(alike)} raised {text}{where}."
+    fix = remedies.remedy(first["wrapped"])
+    return report("rank-raised", message, [first, *alike], likely=likely, fix=fix)
+
+
+def command_refused(log: Log) -> Finding | None:
+    facts = log.unrecovered(log.all(BAD_COMMAND))
+    if not facts:
+        return None
+    reason = facts[0]["reason"].rstrip(". ")
+    return report(
+        "rank-raised",
+        f"{who(facts)} exited before it could join the job: {reason[:160]}.",
+        facts,
+        fix=remedies.remedy(reason)
+        or "Correct the command. The script must be at that path on every host, with its options after it.",
+    )

@@ -1,0 +1,125 @@
+"""What to say, and what to ask for, when no rule finds a cause."""
+
+from hanglab.diagnosis.delays import ras
+from hanglab.diagnosis.delays.watchdog import RECORDER
+from hanglab.diagnosis.failures.kills import CANCELLED, global_ranks
+from hanglab.diagnosis.failures.nccl_reasons import LAST_ERROR
+from hanglab.diagnosis.network.interfaces import PROXY_SOCKET_FAILED
+from hanglab.diagnosis.quoting import names, report, who
+from hanglab.messages import lines
+from hanglab.messages.signature import signature
+from hanglab.messages.tracebacks import RENDEZVOUS
+from hanglab.model import phrases
+from hanglab.model.facts import Fact, Log
+from hanglab.model.findings import Finding
+
+TOLD_TO_STOP = signature("got signal", r"SignalException: Process \d+ got signal: 15\b")
+UNIQUE_ID_LOST = signature(
+    "is setting up NCCL",
+    r"is setting up NCCL communicator.{0,200}?got error: (?:Connection reset|Broken pipe)",
+)
+
+SETTINGS = (
+    f"NCCL_DEBUG=INFO NCCL_DEBUG_SUBSYS=INIT,ENV,NET TORCH_CPP_LOG_LEVEL=INFO PYTHONFAULTHANDLER=1 {RECORDER}"
+)
+
+
+def finished_well(log: Log) -> bool:
+    finished = {fact.file for fact in log.all(lines.FINISHED)}
+    return len(finished) == len(log.files) and not log.failures
+
+
+def too_little_evidence(log: Log) -> Finding | None:
+    if finished_well(log):
+        return None
+    warnings = log.unrecovered(log.all(lines.NCCL_WARNING))
+    failures = log.failures or _last_words(log) or log.all(TOLD_TO_STOP)
+    ray = (
+        " Under Ray, pass them in runtime_env, and set RAY_DEDUP_LOGS=0 in the driver."
+        if log.under_ray
+        else ""
+    )
+    return report(
+        "too-little-evidence",
+        _what_is_known(log, failures)
+        + (" No rule explains NCCL's warning, quoted below." if warnings else "")
+        + ras.single_query(log),
+        [*warnings[:2], *(failures or _store_gone(log))],
+        likely=True,
+        severity="warning",
+        ranks=(),
+        hosts=(),
+        fix=(
+            f"Rerun with {SETTINGS} in every worker's environment, and pass the stdout and stderr of every"
+            f" host.{ray} If it hangs, `hanglab watch -- COMMAND` shows which rank waits for which."
+        ),
+    )
+
+
+def _store_gone(log: Log) -> list[Fact]:
+    return [fact for fact in log.unrecovered(log.all(lines.STORE_WARNING)) if fact["gone"]]
+
+
+def _last_words(log: Log) -> list[Fact]:
+    traced = (fact for fact in log.all(lines.RAISED) if fact.trace and not fact.trace.ignored)
+    return [fact for fact in traced if fact.part.last_training_line <= fact.line]
+
+
+def _what_is_known(log: Log, failures: list[Fact]) -> str:
+    if not failures:
+        if not log.facts:
+            return (
+                "No line looks like a message of torch.distributed, NCCL or a launcher, and none shows a"
+                " failure."
+            )
+        known = "The log shows no failure. If the job hung, the log doesn't say why."
+        if gone := _store_gone(log):
+            known += (
+                f" {who(gone)} lost the store, so rank 0 or its launcher had exited. That is harmless at the"
+                " end of a job; otherwise read rank 0's log."
+            )
+        return known
+    known = "The job failed, but the log doesn't show why."
+    if any(fact.trace and fact.trace.call == RENDEZVOUS for fact in failures if fact.kind is lines.PEER_LOST):
+        return (
+            f"{known} The connection to the rendezvous store broke, which is a consequence: the node that"
+            " hosts it failed or finished first, or the port is another job's. Look in that node's log."
+        )
+    if asking := log.all(UNIQUE_ID_LOST):
+        return (
+            f"{known} {who(asking)} lost the store while waiting for the first collective, which is a"
+            " consequence: rank 0 or its launcher ended first. Look in rank 0's log."
+        )
+    if lost := [fact for fact in failures if fact.kind is lines.PEER_LOST]:
+        return (
+            f"{known} {who(lost)} lost the connection to a peer, which is a consequence: another rank"
+            " crashed, was killed or exited first. Look in that rank's log."
+        )
+    if log.all(PROXY_SOCKET_FAILED):
+        return (
+            f"{known} NCCL's proxy thread failed to connect two ranks. Most often the hosts chose interfaces"
+            " that can't reach each other, so check that NCCL_SOCKET_IFNAME reaches every worker."
+        )
+    reasons = [fact["next"] for fact in log.all(LAST_ERROR) if fact["next"]]
+    if reasons and log.all(lines.NCCL_ERROR):
+        return f"{known} NCCL's last error, which no rule explains, was: {reasons[0].rstrip('.')}."
+    if log.all(CANCELLED):
+        return f"{known} Slurm ended it at its time limit, so it was either too slow or hung."
+    if exits := log.all(lines.FIRST_EXIT, lines.FAILURE_STATUS):
+        ranks = global_ranks(log, [fact for fact in exits if fact["pid"] == exits[0]["pid"]])
+        worker = phrases.sentence(phrases.ranks(ranks)) if ranks else "A worker"
+        return (
+            f"{known} {worker} ended with status {exits[0]['status']}; its own last words should be above "
+            "the launcher's."
+        )
+    if log.all(lines.NCCL_ERROR):
+        return f"{known} NCCL's error names only a class; the reason is in a NCCL WARN line before it."
+    if log.all(TOLD_TO_STOP):
+        return (
+            f"{known} torchrun was sent SIGTERM, as a scheduler does when another node has failed or time is"
+            " up. Look in the other nodes' logs."
+        )
+    interrupted = [fact for fact in failures if fact["type"] == "KeyboardInterrupt"]
+    if calls := names(fact.trace.call for fact in interrupted if fact.trace):
+        return f"The job was interrupted while it waited in {calls}. The log doesn't show for whom."
+    return known

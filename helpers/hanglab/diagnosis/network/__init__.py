@@ -1,0 +1,1 @@
+"""Rules about hosts that can't talk to each other."""

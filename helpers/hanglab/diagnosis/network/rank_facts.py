@@ -1,0 +1,84 @@
+"""What the findings about hosts ask of a rank, and how they name it."""
+
+import ipaddress
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
+
+from hanglab.diagnosis.explanation import Explanation, explain, minority
+from hanglab.model import phrases
+from hanglab.model.evidence import Evidence, Worker
+
+T = TypeVar("T")
+
+GLOO, NCCL = "GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"
+LONGEST_QUOTE = 200
+
+
+def variable(evidence: Evidence) -> str:
+    return NCCL if evidence.backend == "nccl" else GLOO
+
+
+def error_of(worker: Worker) -> str:
+    """What the rank failed with. An error that it caught, and went on from, is not that."""
+    last = next((call for call in reversed(worker.calls) if call.op.kind != "destroy"), None)
+    return worker.raised.message if worker.raised else (last and last.error) or ""
+
+
+def failed_with(evidence: Evidence, pattern: re.Pattern[str]) -> list[Worker]:
+    return [one for one in evidence.workers if not one.torn_down and pattern.search(error_of(one))]
+
+
+def sides(workers: Iterable[Worker], value_of: Callable[[Worker], T]) -> dict[T, list[Worker]]:
+    alike: defaultdict[T, list[Worker]] = defaultdict(list)
+    for worker in workers:
+        alike[value_of(worker)].append(worker)
+    return dict(alike)
+
+
+def odd_ones(groups: Iterable[list[Worker]]) -> list[Worker]:
+    """Those outside the largest side; everyone, if no side is the largest."""
+    groups = list(groups)
+    ranks = minority([[one.rank for one in group] for group in groups])
+    return [one for group in groups for one in group if ranks is None or one.rank in ranks]
+
+
+def who(workers: Sequence[Worker]) -> str:
+    """Such as "ranks 2, 3 on node-b"."""
+    hosts = sorted({one.host for one in workers})
+    more = f" and {len(hosts) - 3} more" if len(hosts) > 3 else ""
+    return f"{phrases.ranks(one.rank for one in workers)} on {', '.join(hosts[:3])}{more}"
+
+
+def setting(name: str, value: str | None) -> str:
+    return f"`{name}={value}`" if value else f"no `{name}`"
+
+
+def interface_with(worker: Worker, address: str) -> str | None:
+    if ipaddress.ip_address(address.partition("%")[0]).is_loopback:
+        return "loopback"
+    plain = address.partition("%")[0]
+    return next(
+        (n for n, own in worker.interfaces.items() if plain in (a.partition("%")[0] for a in own)), None
+    )
+
+
+def quote_error(worker: Worker) -> str:
+    """Without gloo's source paths, which would crowd the reason out."""
+    text = re.sub(r"\[[^\]]*\.(?:cc|cpp|h):\d+\] ?", "", " ".join(error_of(worker).split()))
+    return f"rank {worker.rank}: {text[:LONGEST_QUOTE]}{'...' * (len(text) > LONGEST_QUOTE)}"
+
+
+def finding(
+    evidence: Evidence,
+    cause: str,
+    message: str,
+    suspects: Sequence[Worker],
+    lines: Iterable[str],
+    fix: str,
+    *,
+    certain: bool = True,
+) -> Explanation:
+    stacks = {one.rank: one.stack for one in evidence.workers if one in suspects or one.raised}
+    return explain(cause, message, [one.rank for one in suspects], stacks, lines, certain=certain, fix=fix)

@@ -1,0 +1,1 @@
+"""Rules about ranks that can't join their job."""

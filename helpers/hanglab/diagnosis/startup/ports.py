@@ -1,0 +1,53 @@
+"""A rendezvous port that is taken."""
+
+from hanglab.diagnosis.quoting import on, report
+from hanglab.messages import lines
+from hanglab.messages.signature import signature
+from hanglab.messages.tracebacks import JOINING
+from hanglab.model.facts import Fact, Log
+from hanglab.model.findings import Finding
+
+PORT_TAKEN = signature(
+    "already in use|Only one usage of|EADDRINUSE",
+    r"(?:\]:|0\.0\.0\.0:|port:) (?P<port>\d{2,5})\b.{0,90}?(?:address already in use|Only one usage of each)",
+    r"OSError: \[Errno [49]8\] Address already in use.{0,80}?, (?P<port>\d{2,5})\)",
+    r"(?:RuntimeError|DistNetworkError):.{0,200}?address already in use",
+    r"EADDRINUSE",
+    r"Call to bind failed : Address already in use",
+)
+
+
+def port_in_use(log: Log) -> Finding | None:
+    # Agents that share a host race for the port on purpose, and the losers log this too.
+    facts = sorted(log.unrecovered(log.all(PORT_TAKEN)), key=lambda fact: not log.raised(fact))
+    if not facts or (not log.raised(facts[0]) and _got_past_it(log, facts[-1])):
+        return None
+    number = next((fact["port"] for fact in facts if fact["port"]), "")
+    return report(
+        "port-in-use",
+        f"{f'Port {number}' if number else 'The rendezvous port'} is already in use{on(facts)}: another job, "
+        "or a leftover of an earlier one, listens on it.",
+        facts,
+        likely=not log.raised(facts[0]),
+        fix=(
+            "Choose another port with --master-port or MASTER_PORT, or find the listener with "
+            f"`ss -ltnp{f' sport = :{number}' if number else ''}` and end it if it is yours."
+        ),
+    )
+
+
+def _scripts_own(fact: Fact) -> bool:
+    trace = fact.trace if fact.kind is lines.RAISED and fact["type"] != "ChildFailedError" else None
+    return trace is not None and trace.from_top and trace.call not in JOINING
+
+
+def _got_past_it(log: Log, warning: Fact) -> bool:
+    """torch writes [rankN] only once the rendezvous is over, and a script can fail for reasons of its own."""
+    if log.failures and log.all(lines.BOOTSTRAP):
+        return True
+    later = (fact for fact in log.all(*log.facts) if warning.precedes(fact))
+    return any(
+        (fact.rank is not None and warning.rank is None) or _scripts_own(fact)
+        for fact in later
+        if fact.kind is not PORT_TAKEN and fact.part is warning.part
+    )

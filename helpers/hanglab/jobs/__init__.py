@@ -1,0 +1,1 @@
+"""Starts, supervises and explains jobs. Only this package uses the launchers."""

@@ -1,0 +1,36 @@
+"""What to run, and how."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from hanglab.jobs.placement import Placement
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    script: Path
+    spelled: str | None = None  # the script as typed, for sys.argv: Path drops a leading "./"
+    args: Sequence[str] = ()
+    module: bool = False  # `script` names a module, as with torchrun -m
+    nproc: int = 2
+    device: str = "auto"
+    # A lab's job may share a GPU under "auto", is warm whatever its script does, and leaves nothing running.
+    is_lab: bool = False
+    timeout: float | None = None
+    on_hang: Literal["stop", "report"] = "stop"
+    env: Mapping[str, str] = field(default_factory=dict)
+    uses_dns: bool = True  # if not, the ranks look names up in /etc/hosts alone
+    cwd: Path | None = None
+    warm: bool = False
+    echo: bool = False  # pass the job's output on to our own stdout and stderr
+    folder: Path | None = None  # the run folder; a new private one by default
+    torchrun_flags: Mapping[str, str] = field(default_factory=dict)  # such as {"nnodes": "2"}
+    torchrun_switches: Sequence[str] = ()  # its flags that take no value, such as "no-python"
+    placement: Placement | None = None  # `nproc` then counts the ranks of all hosts
+
+    @property
+    def world_size(self) -> int:
+        nodes = "1" if self.placement else self.torchrun_flags.get("nnodes", "1")
+        return self.nproc * int(nodes.split(":")[-1])

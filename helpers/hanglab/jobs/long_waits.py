@@ -1,0 +1,39 @@
+"""Says whom the ranks wait for. With no timeout, a job held up by a busy rank would sit in silence."""
+
+import time
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from hanglab.diagnosis.commands import diagnose_command
+from hanglab.model.evidence import Evidence, Site
+from hanglab_launchers.probe import record_files
+
+LONG_WAIT = 60.0
+
+
+def waited_for(rank_folder: Path) -> float | None:
+    """How long a rank has stood still in a call; None if it is not in one."""
+    status = record_files.read_status(rank_folder)
+    return status["still_for"] if status and any(thread["waits"] for thread in status["threads"]) else None
+
+
+class LongWaits:
+    """Tells of each place in the script once, however often the ranks wait there."""
+
+    def __init__(self, tell: Callable[[str], None]) -> None:
+        self._tell = tell
+        self._told: set[Site] = set()
+        self._next_check = 0.0
+
+    def check(self, rank_folders: Callable[[], Iterable[Path]], jobs: Callable[[], list[Evidence]]) -> None:
+        if time.monotonic() < self._next_check:
+            return
+        waited = max((waited_for(rank) or 0.0 for rank in rank_folders()), default=0.0)
+        self._next_check = time.monotonic() + LONG_WAIT - (waited if waited < LONG_WAIT else 0.0)
+        if waited < LONG_WAIT:
+            return
+        _, verdict = diagnose_command(jobs())
+        sites = {wait.call.site for wait in verdict.waits}
+        if (verdict.outcome == "unknown" or len(verdict.jobs) > 1) and not sites <= self._told:
+            self._told |= sites
+            self._tell(f"A call has waited for {waited:.0f} s. {verdict.findings[0].message}")

@@ -1,0 +1,99 @@
+"""Runs a job or a command under the supervisor."""
+
+import functools
+import shutil
+import tempfile
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from hanglab.jobs import assembly, devices
+from hanglab.jobs.job import Job
+from hanglab.jobs.notices import say
+from hanglab.jobs.preflight import check_job, check_timeout
+from hanglab.jobs.ray_clusters import Starting
+from hanglab.jobs.results import Run
+from hanglab.jobs.supervisor import OnProgress, OnReport, Policy, Supervisor
+from hanglab.model.errors import HanglabError
+from hanglab_launchers import torchrun
+from hanglab_launchers.process import warm_client
+from hanglab_launchers.process.launch import LaunchError
+
+SELF_TEST = Path(torchrun.__file__).with_name("self_test_job.py")
+
+warm_up = warm_client.warm_up
+
+
+def execute(
+    job: Job,
+    *,
+    stop: threading.Event | None = None,
+    on_progress: OnProgress | None = None,
+    on_report: OnReport | None = None,
+    on_long_wait: Callable[[str], None] | None = None,
+    on_starting: Starting | None = None,
+    passes_signals_on: bool = False,
+) -> Run:
+    check_job(job)
+    device = choose_device(job.device, job.nproc, may_share_gpu=job.is_lab)
+    if device.note and not job.is_lab:
+        say(device.note)  # now, and not after hours on the CPU
+    policy = Policy(
+        timeout=job.timeout,
+        stops_stuck_jobs=job.on_hang == "stop",
+        may_restart=job.torchrun_flags.get("max-restarts", "0") != "0",
+        processes=job.world_size,
+        stop=stop,
+        on_progress=on_progress,
+        passes_signals_on=passes_signals_on,
+        on_report=on_report,
+        on_long_wait=on_long_wait,
+    )
+    with (
+        _launch_errors_shown(),
+        assembly.launch_job(job, device, on_starting or (lambda *_: None)) as launched,
+    ):
+        return Supervisor(*launched, policy).run()
+
+
+def watch(command: Sequence[str], folder: Path | None, policy: Policy) -> Run:
+    check_timeout(policy.timeout)
+    if not command:
+        raise HanglabError("Give a command to watch, as in `hanglab watch -- python train.py`.")
+    if shutil.which(command[0]) is None:
+        hint = f"Use `python {command[0]}`." if command[0].endswith(".py") else "Check its name, and PATH."
+        raise HanglabError(f"There is no program {command[0]} to run. {hint}")
+    with _launch_errors_shown():
+        launched = assembly.launch_command(command, folder, outlives_us=not policy.stops_stuck_jobs)
+        return Supervisor(*launched, policy).run()
+
+
+def choose_device(requested: str, nproc: int, *, may_share_gpu: bool = True) -> devices.DeviceChoice:
+    return devices.choose(requested, nproc, may_share_gpu=may_share_gpu, self_test=self_test)
+
+
+@functools.cache
+def self_test(mode: str) -> str | None:
+    """Run one real all_reduce in `mode`. Returns what went wrong, if anything."""
+    with tempfile.TemporaryDirectory() as folder:
+        job = Job(
+            script=SELF_TEST,
+            args=["gloo" if mode == "cpu" else "nccl"],
+            nproc=min(2, devices.usable_gpus()) if mode == "gpu" else 2,
+            device=mode,
+            is_lab=True,
+            timeout=devices.CHECK_LIMIT,
+            uses_dns=False,
+            folder=Path(folder),
+        )
+        run = execute(job)
+    return None if run.command_status == 0 else run.findings[0].message[:300].rstrip(".")
+
+
+@contextmanager
+def _launch_errors_shown() -> Iterator[None]:
+    try:
+        yield
+    except LaunchError as error:
+        raise HanglabError(str(error)) from None

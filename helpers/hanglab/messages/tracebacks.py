@@ -1,0 +1,65 @@
+"""Attaches to an exception the line of the user's code, and the call, that it came from."""
+
+import re
+from dataclasses import replace
+
+from hanglab.messages import lines
+from hanglab.messages.prefixes import Speaker
+from hanglab.model.facts import Fact, Trace
+
+MESSAGE_LINES = 4  # NCCL puts its own words a few lines below the exception
+MOST_PROCESSES = 50_000
+RENDEZVOUS = "the rendezvous"  # torchrun's own, or one whose traceback lost its upper frames
+JOINING = ("init_process_group", RENDEZVOUS)
+
+_LIBRARY = re.compile(r"(?:site|dist)-packages|/lib/python|/(?:torch|ray|hanglab_launchers)/", re.IGNORECASE)
+_RENDEZVOUS_CODE = re.compile(r"/distributed/(?:rendezvous\.py|elastic/rendezvous/|elastic/utils/store\.py)")
+TRACE_PARTS = (lines.TRACEBACK, lines.IGNORED_TRACEBACK, lines.FRAME)
+
+
+class Tracebacks:
+    """Follows each process's traceback, though the processes' lines interleave."""
+
+    def __init__(self) -> None:
+        self._open: dict[Speaker, Trace] = {}
+        self._ignoring: set[Speaker] = set()
+        self._ended: dict[Speaker, tuple[int, Trace]] = {}
+
+    def follow(self, fact: Fact) -> None:
+        who = fact.speaker
+        if len(self._open) + len(self._ended) + len(self._ignoring) > MOST_PROCESSES:
+            self._open, self._ignoring, self._ended = {}, set(), {}
+        if fact.kind is lines.IGNORED_TRACEBACK:
+            self._ignoring.add(who)
+        elif fact.kind is lines.TRACEBACK:
+            self._open[who] = Trace(ignored=who in self._ignoring)
+            self._ignoring.discard(who)
+        elif fact.kind is lines.FRAME:
+            self._open[who] = _deeper(self._open.get(who, Trace()), fact)
+        elif fact.kind is lines.RAISED and who in self._open:
+            fact.trace = self._open.pop(who)
+            self._ended[who] = fact.line, fact.trace
+        elif fact.kind is not lines.RAISED and who in self._ended:
+            line, trace = self._ended[who]
+            fact.trace = trace if fact.line - line <= MESSAGE_LINES else None
+
+
+def _deeper(trace: Trace, frame: Fact) -> Trace:
+    file = frame["file"].replace("\\", "/")
+    if not _LIBRARY.search(file):
+        from_top = trace.from_top or frame["function"] == "<module>"
+        return Trace(frame["file"], int(frame["line"]), None, trace.ignored, from_top)
+    if trace.call:
+        return trace
+    if file.endswith("/distributed_c10d.py"):
+        joining = frame["wrapped"].startswith(JOINING[0])
+        return replace(trace, call=JOINING[0] if joining else frame["function"])
+    if _RENDEZVOUS_CODE.search(file):
+        return replace(trace, call=RENDEZVOUS)
+    if "/torch/autograd/" in file:
+        return replace(trace, call="backward")
+    if file.endswith("/nn/parallel/distributed.py"):
+        return replace(
+            trace, call="DDP's constructor" if frame["function"] == "__init__" else "DDP's forward"
+        )
+    return trace

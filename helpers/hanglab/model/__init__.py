@@ -1,0 +1,1 @@
+"""The data that everything else passes around: evidence, findings, reports and errors."""

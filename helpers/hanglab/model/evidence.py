@@ -1,0 +1,186 @@
+"""What was observed of a job. Plain data: diagnosis and the views read it, nothing here judges it."""
+
+import signal
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+Shape = tuple[int, ...]
+P2P_KINDS = frozenset({"send", "recv"})
+CREATION_KINDS = frozenset({"init_process_group", "new_group"})
+TAG_SLOTS = 1024  # messages are numbered within their tag modulo this
+ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+
+
+@dataclass(frozen=True, slots=True)
+class Frame:
+    file: str
+    line: int
+    function: str
+    user: bool  # False inside the standard library and installed packages
+
+
+@dataclass(frozen=True, slots=True)
+class Site:
+    """Where a call was made."""
+
+    frames: tuple[Frame, ...] = ()  # the user's frames, outermost first
+    api: str | None = None  # the torch.distributed function called, such as "all_gather_object"
+    via: str | None = None  # what made the call for the user, such as "DDP forward" or "FSDP2"
+    handling: "Raised | None" = None  # the exception in flight, for a call in an except or finally block
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Group:
+    """A process group as its creator saw it. Equal groups are one object, so they compare by identity."""
+
+    name: str  # torch's own name: a creation counter, or a hash of the members
+    members: tuple[int, ...]
+    backend: str = "gloo"
+    description: str | None = None  # "default_pg", a mesh dimension such as "mesh_tp", or the user's
+    epoch: int = 0  # how many times init_process_group had been called before
+    default: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Operation:
+    """What a call asked for. Ranks are global."""
+
+    kind: str  # a collective such as "all_reduce", one of P2P_KINDS or CREATION_KINDS, or "destroy"
+    group: Group
+    shapes: tuple[Shape, ...] = ()  # of the tensors that every rank must agree on
+    dtype: str | None = None
+    root: int | None = None
+    reduce_op: str | None = None
+    peer: int | None = None  # None on a recv means any source
+    tag: int = 0
+    splits: tuple[Shape, Shape] | None = None  # all_to_all: elements sent to, and expected from, each member
+    timeout: float | None = None  # seconds
+
+
+@dataclass(slots=True, eq=False)
+class Call:
+    rank: int
+    index: int  # among this rank's calls; the middle of a long run is trimmed, which leaves a gap
+    seq: int  # among this rank's collectives on the group, or its messages on the same channel
+    op: Operation
+    site: Site
+    started: float  # seconds since the epoch, on the rank's own clock
+    finished: float | None = None  # None while pending, and for calls that torch waits for in C++
+    error: str | None = None
+    step: int = 0  # DDP training forwards that this rank had made
+    source: int | None = None  # who really sent to a receive from any source
+
+
+@dataclass(frozen=True, slots=True)
+class Thread:
+    """One Python thread at the last sample.
+
+    waiting: cannot go on before the calls in `waits` complete.
+    parked: only another thread of the process can wake it.
+    running: may still make calls.
+    bystander: alive, but in code that makes no torch.distributed call.
+    """
+
+    name: str
+    state: Literal["waiting", "parked", "running", "bystander"]
+    stack: tuple[Frame, ...] = ()  # outermost first
+    waits: tuple[int, ...] = ()  # Call.index values
+    timeout: float | None = None  # given to wait() itself
+    # For calls in `waits` that a GPU stream waits for: Call.index, and the first index issued after that.
+    fences: tuple[tuple[int, int], ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Raised:
+    """An exception, usually the one that ended a rank."""
+
+    type: str
+    message: str
+    stack: tuple[Frame, ...]  # outermost first
+    time: float = 0.0
+
+
+@dataclass(frozen=True, slots=True)
+class Tally:
+    """How often a rank made one operation from one site, trimmed calls included."""
+
+    op: Operation
+    site: Site
+    count: int
+
+
+@dataclass(eq=False, kw_only=True)
+class Worker:
+    """One rank. Public: rank, host, exit_code, stdout and stderr."""
+
+    rank: int
+    host: str = ""
+    pid: int = 0
+    exit_code: int | None = None  # negative for a signal; None if it was still running, or if unknown
+    stdout: str = field(default="", repr=False)
+    stderr: str = field(default="", repr=False)
+    calls: Sequence[Call] = field(default=(), repr=False)
+    threads: Sequence[Thread] = field(default=(), repr=False)
+    raised: Raised | None = field(default=None, repr=False)
+    lost_threads: Sequence[Raised] = field(default=(), repr=False)  # exceptions that ended only a thread
+    ended: float | None = field(default=None, repr=False)  # None while alive
+    torn_down: bool = field(default=False, repr=False)  # its launcher signalled it
+    vanished: bool = field(default=False, repr=False)  # died without a word, and nobody saw its status
+    left_early: bool = field(default=False, repr=False)  # called exit, or signalled itself, at `stack`
+    suspended: bool = field(default=False, repr=False)  # by SIGSTOP or a debugger
+    still_for: float = field(default=0.0, repr=False)  # seconds without a new call or a change of stack
+    sampled: float | None = field(default=None, repr=False)  # when `threads` was taken
+    world_size: int | None = field(default=None, repr=False)
+    rendezvous: str | None = field(default=None, repr=False)  # the address that it meets the others at
+    agent_port: str | None = field(default=None, repr=False)  # MASTER_PORT as torchrun set it
+    connected: bool = field(default=False, repr=False)  # got past the rendezvous, to connecting its backend
+    settings: Mapping[str, str] = field(default_factory=dict, repr=False)  # allow-listed environment
+    interfaces: Mapping[str, Sequence[str]] = field(default_factory=dict, repr=False)  # name to addresses
+    listening: Sequence[str] = field(default=(), repr=False)  # local addresses of its listening sockets
+    tallies: Sequence[Tally] = field(default=(), repr=False)
+
+    @property
+    def stack(self) -> tuple[Frame, ...]:
+        """Where the rank raised, or else where its main thread was last seen."""
+        if self.raised:
+            return self.raised.stack
+        return self.threads[0].stack if self.threads else ()
+
+
+@dataclass(frozen=True, slots=True)
+class Stop:
+    """A request from outside that the job end."""
+
+    time: float
+    signal: int | None = None  # None for a stop that was asked of hanglab, as with a notebook's Stop button
+
+
+@dataclass(kw_only=True)
+class Evidence:
+    """One job: a set of ranks that meet in init_process_group. One command may hold several."""
+
+    workers: Sequence[Worker]  # by rank; a rank repeats only when two processes claimed it
+    world_size: int | None = None
+    device: str | None = None
+    backend: str | None = None
+    torch: str | None = None
+    command: Sequence[str] = ()  # the script and its arguments, or the watched command
+    sources: Mapping[str, str] = field(default_factory=dict)  # text of the user's files in any frame
+    started: float = 0.0
+    captured: float = 0.0
+    # "finished": the launcher exited by itself. None: the job was still running when this was read.
+    stop_reason: Literal["finished", "hang", "failed", "timeout", "interrupted"] | None = None
+    stop: Stop | None = None
+    launcher_status: int | None = None
+    launcher_output: str = ""  # torchrun's own messages, or a driver's output
+    launcher_settings: Mapping[str, str] = field(default_factory=dict)  # a driver's allow-listed environment
+    all_started: bool = False  # no process is left that could still join as a rank
+    notes: Sequence[str] = ()  # for the reader, such as a fallback that was taken
+    gaps: Sequence[str] = ()  # why parts were not recorded. If there are any, a missing call proves nothing
+    is_child: bool = False  # started by a rank of another job, as a process-based checkpointer is
+    is_repeated: bool = False  # the same program was started again after it, by a restart or a requeue
+
+    def source_line(self, file: str, line: int) -> str | None:
+        lines = self.sources.get(file, "").split("\n")
+        return lines[line - 1].strip() or None if 0 < line <= len(lines) else None

@@ -1,0 +1,100 @@
+"""How ranks, groups and calls are named, in findings and views alike."""
+
+import signal
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+from pathlib import PurePath
+
+from hanglab.model.evidence import Call, Frame, Group, Operation, Worker
+
+MOST_SPANS = 8
+
+
+def numbers(values: Iterable[int]) -> str:
+    """[0, 1, 2, 3, 7] becomes "0-3, 7"."""
+    ordered = sorted(set(values))
+    spans: list[str] = []
+    for _, pairs in groupby(enumerate(ordered), lambda pair: pair[1] - pair[0]):
+        span = [value for _, value in pairs]
+        spans += [f"{span[0]}-{span[-1]}"] if len(span) > 2 else map(str, span)
+    if len(spans) > MOST_SPANS:
+        return f"{', '.join(spans[:MOST_SPANS])}, ... ({len(ordered)} in all)"
+    return ", ".join(spans)
+
+
+def ranks(values: Iterable[int], one: str = "", many: str = "") -> str:
+    """ "rank 0" or "ranks 1-3", followed by the form of the verb that fits."""
+    distinct = set(values)
+    noun, verb = ("rank", one) if len(distinct) == 1 else ("ranks", many)
+    return f"{noun} {numbers(distinct)} {verb}".rstrip()
+
+
+def ordinal(number: int) -> str:
+    suffix = "th" if 10 <= number % 100 <= 20 else {1: "st", 2: "nd", 3: "rd"}.get(number % 10, "th")
+    return f"{number}{suffix}"
+
+
+def sentence(text: str) -> str:
+    """With a capital, unless it opens with a name from code."""
+    return text if "_" in text.partition(" ")[0] else text[:1].upper() + text[1:]
+
+
+def group(of: Group) -> str:
+    if of.default:
+        return "the default group"
+    name = of.description or (f"#{of.name}" if of.name.isdigit() else "")
+    return " ".join(filter(None, ["group", name, f"[{numbers(of.members)}]"]))
+
+
+def name(call: Call) -> str:
+    """The call as the user knows it: "all_gather_object", or "all_reduce (inside DDP backward)"."""
+    if call.site.via:
+        return f"{call.op.kind} (inside {call.site.via})"
+    return call.site.api or call.op.kind
+
+
+def tensors(op: Operation) -> str:
+    shapes = [f"[{', '.join(map(str, shape))}]" for shape in op.shapes]
+    shown = " ".join(shapes) if len(shapes) <= 4 else f"{shapes[0]} and {len(shapes) - 1} more"
+    return f"{op.dtype or ''}{shown}"
+
+
+def signature(op: Operation) -> str:
+    """Such as "broadcast(float32[4], root=0)"."""
+    if op.kind == "new_group":
+        return f"new_group([{numbers(op.group.members)}])"
+    parts = [tensors(op), op.reduce_op, op.root is not None and f"root={op.root}"]
+    if op.kind == "send":
+        parts.append(f"dst={op.peer}")
+    if op.kind == "recv":
+        parts.append(f"src={'any' if op.peer is None else op.peer}")
+    parts.append(op.tag != 0 and f"tag={op.tag}")
+    return f"{op.kind}({', '.join(part for part in parts if part)})"
+
+
+def place(frames: Sequence[Frame]) -> str:
+    """The innermost line of the user's code, such as "train.py:41"."""
+    own = [frame for frame in frames if frame.user] or frames
+    return f"{PurePath(own[-1].file).name}:{own[-1].line}" if own else "an unknown line"
+
+
+def signal_name(number: int) -> str:
+    try:
+        return signal.Signals(number).name
+    except ValueError:
+        return f"signal {number}"
+
+
+def fate(worker: Worker) -> str:
+    """How a rank ended, or "still running"."""
+    if worker.raised:
+        return f"raised {worker.raised.type}"
+    if worker.ended is None:
+        return "still running"
+    if worker.torn_down:
+        return "stopped by its launcher"
+    if worker.exit_code is None:
+        return "ended, status unknown"
+    if worker.exit_code < 0:
+        return f"killed by {signal_name(-worker.exit_code)}"
+    return f"exited {worker.exit_code}"

@@ -1,0 +1,1 @@
+"""Reads run folders and logs into Evidence. A source judges nothing."""

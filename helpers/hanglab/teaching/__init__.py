@@ -1,0 +1,1 @@
+"""For instructors and CI: the class view, verification and the static edition."""

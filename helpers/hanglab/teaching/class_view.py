@@ -1,0 +1,170 @@
+"""The instructor's overview, in HTML and for a terminal. Those who are stuck come first."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
+
+from rich.console import Console
+from rich.table import Table
+
+from hanglab.course.learner.states import State
+from hanglab.course.widgets.cells import STATES, cell, state_chip, state_text
+from hanglab.teaching.overview import LabSummary, Learner, Overview
+from hanglab.views.markup import Content, Html, aside, chip, fold, join, prose, table, tag
+from hanglab.views.terminal import as_text
+from hanglab.views.text import count, one_line
+from hanglab.views.view import View
+
+_BAR_COLOUR = "color-mix(in srgb, var(--tone) 30%, transparent)"
+
+
+def class_view(overview: Overview) -> View:
+    headings = ("Learner", "Now on", "State", "Passed", "Hints", "Last active")
+    stuck = any(map(overview.why_stuck, overview.learners))
+    html = join(
+        tag(
+            "div",
+            tag("b", _headline(overview)),
+            " ",
+            _basis(overview),
+            cls=f"banner {'held' if stuck else 'busy'}",
+        ),
+        _notes_box("Regrading disagrees with the progress file", list(_disputes(overview))),
+        _notes_box("Not read", overview.problems),
+        table(_head(headings), (_learner_row(overview, learner) for learner in _by_need(overview))),
+        table(
+            _head(("Lab", "First predictions")),
+            (_lab_row(overview, summary) for summary in overview.summaries()),
+        ),
+    )
+    return View(html, as_text(lambda console: print_class(console, overview)))
+
+
+def print_class(console: Console, overview: Overview) -> None:
+    console.print(cell(console, _headline(overview), "bold"), cell(console, _basis(overview)), end="\n\n")
+    people = _grid("Learner", "Now on", "State", "Passed", "Hints", "Active")
+    for learner in _by_need(overview):
+        lab = overview.label(learner.current) if learner.current else ""
+        state = (
+            cell(console, "STUCK", "bold red") if overview.why_stuck(learner) else state_text(_state(learner))
+        )
+        rest = (cell(console, one) for one in (learner.passed, learner.hints, _last_active(learner)))
+        people.add_row(cell(console, learner.name), cell(console, lab), state, *rest)
+    console.print(people)
+    if summaries := overview.summaries():
+        labs = _grid("Lab", "Begun", "Passed", "Stuck", "Hints", "Predictions (* right)")
+        for one in summaries:
+            split = " ".join(
+                f"{letter}{'*' * (letter in one.right_choices)}:{votes}"
+                for letter, votes in one.predictions.items()
+            )
+            facts = (overview.label(one.slug), one.begun, one.passed, one.stuck, one.hints, split)
+            labs.add_row(*(cell(console, fact) for fact in facts))
+        console.print()
+        console.print(labs)
+    stuck = [f"{one.name}: {why}." for one in overview.learners if (why := overview.why_stuck(one))]
+    sections = {
+        "Stuck": stuck,
+        "Regrading disagrees": list(_disputes(overview)),
+        "Not read": overview.problems,
+    }
+    for heading, lines in sections.items():
+        if lines:
+            console.print(f"\n{heading}", style="bold")
+        for line in lines:
+            console.print(cell(console, line), soft_wrap=True)
+
+
+def _headline(overview: Overview) -> str:
+    stuck = sum(bool(overview.why_stuck(learner)) for learner in overview.learners)
+    return f"{count(len(overview.learners), 'learner')}, {stuck or 'none'} stuck."
+
+
+def _basis(overview: Overview) -> str:
+    source = "Exercises regraded" if overview.regraded else "From their own progress files"
+    return f"{source}, {datetime.now():%Y-%m-%d %H:%M:%S}."
+
+
+def _by_need(overview: Overview) -> list[Learner]:
+    return sorted(overview.learners, key=lambda learner: not overview.why_stuck(learner))
+
+
+def _state(learner: Learner) -> State:
+    if learner.current:
+        return learner.labs[learner.current].state
+    return State.STARTED if learner.labs else State.NOT_STARTED
+
+
+def _last_active(learner: Learner) -> str:
+    if learner.current is None:
+        return ""
+    minutes = max(0, (datetime.now(UTC) - learner.records[learner.current].updated) // timedelta(minutes=1))
+    if minutes >= 48 * 60:
+        return f"{minutes // (24 * 60)} days ago"
+    return f"{minutes // 60} h ago" if minutes >= 120 else f"{minutes} min ago"
+
+
+def _disputes(overview: Overview) -> Iterator[str]:
+    for learner in overview.learners:
+        for slug, one in learner.labs.items():
+            if (one.claimed == State.PASSED) != (one.state == State.PASSED) or one.state == State.UNVERIFIED:
+                was, now = STATES[one.claimed].label, STATES[one.state].label
+                feedback = one_line(one.feedback, 300)
+                yield f"{learner.name}, {overview.label(slug)}: was {was}, now {now}. {feedback}"
+
+
+def _grid(*headings: str) -> Table:
+    grid = Table(box=None, pad_edge=False)
+    for heading in headings:
+        number = heading in ("Begun", "Passed", "Stuck", "Hints")
+        grid.add_column(heading, overflow="fold", justify="right" if number else "left", no_wrap=number)
+    return grid
+
+
+def _head(headings: tuple[str, ...]) -> Html:
+    return tag("tr", (tag("th", heading) for heading in headings))
+
+
+def _notes_box(heading: str, lines: list[str]) -> Html | None:
+    listed = tag("ul", (tag("li", line) for line in lines))
+    return (
+        tag("div", fold(f"{heading}: {len(lines)}", listed, is_open=True), cls="box held") if lines else None
+    )
+
+
+def _learner_row(overview: Overview, learner: Learner) -> Html:
+    why = overview.why_stuck(learner)
+    cells: list[Content] = [
+        tag("b", learner.name),
+        overview.label(learner.current) if learner.current else "",
+        (chip("stuck", "bad"), why) if why else state_chip(_state(learner)),
+        str(learner.passed),
+        str(learner.hints),
+        _last_active(learner),
+    ]
+    return tag("tr", (tag("td", content) for content in cells), cls="held" if why else None)
+
+
+def _lab_row(overview: Overview, summary: LabSummary) -> Html:
+    people = f"{summary.begun} begun, {summary.passed} passed, {summary.stuck} stuck"
+    helps = f"{count(summary.hints, 'hint')} taken, {summary.solutions_seen} saw the solution"
+    lab = tag("div", tag("b", overview.label(summary.slug)), tag("p", people), aside(helps), cls="whole")
+    cells = [lab, _split(overview, summary)]
+    return tag("tr", (tag("td", content) for content in cells))
+
+
+def _split(overview: Overview, summary: LabSummary) -> Html:
+    total = sum(summary.predictions.values())
+    if not total:
+        return aside("none yet")
+    spec = overview.specs.get(summary.slug)
+    texts = {choice.letter: choice.text for choice in spec.prediction.choices} if spec else {}
+    lines = []
+    for letter, votes in summary.predictions.items():
+        right = letter in summary.right_choices
+        share = f"{100 * votes / total:.0f}%"
+        bar = f"linear-gradient(to right, {_BAR_COLOUR} {share}, transparent 0)"
+        words = (tag("b", str(votes)), f" chose ({letter}) ", prose(one_line(texts.get(letter, ""), 90)))
+        mark = chip("right", "good") if right else None
+        style = f"background: {bar}; margin: 2px 0; padding: 1px 6px"
+        lines.append(tag("div", words, mark, cls="good" if right else "plain", style=style))
+    return join(lines)

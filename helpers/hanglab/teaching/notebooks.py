@@ -1,0 +1,106 @@
+"""`hanglab verify --notebooks OUT`: executes the lessons, and writes down what happened."""
+
+import json
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+from hanglab.course import catalog
+from hanglab.course.jupyter import require
+from hanglab.course.learner.states import lab_obstacle, other_notebooks
+from hanglab.course.spec import LabSpec
+from hanglab.jobs import runner
+from hanglab.model.errors import HanglabError
+from hanglab.teaching.execution import Notebook, NotebookResult, execute_notebook
+from hanglab.teaching.junit import junit_xml
+from hanglab.teaching.site import write_site
+
+__all__ = ["NotebookResult", "notebooks_of", "verify_notebooks"]
+
+LESSON = "lab.ipynb"
+
+
+def notebooks_of(specs: Sequence[LabSpec]) -> list[Notebook]:
+    """The labs' lessons. Asking for the whole installed course adds its index and its capstone."""
+    notebooks = [Notebook(spec.folder / LESSON, spec.folder.name, spec) for spec in specs]
+    if not {spec.folder for spec in specs} >= set(catalog.lab_folders(catalog.INSTALLED)):
+        return notebooks
+    others = other_notebooks()
+    beside = [
+        Notebook(file, file.stem, own_folder=False) for file in others if file.parent == catalog.INSTALLED
+    ]
+    below = [Notebook(file, file.parent.name) for file in others if file.parent != catalog.INSTALLED]
+    return beside + notebooks + below
+
+
+def verify_notebooks(
+    specs: Sequence[LabSpec], out: Path, *, device: str, timeout: float | None, no_skips: bool
+) -> list[NotebookResult]:
+    """Fill `out` with index.html and pages/ (the site), notebooks/ and junit.xml."""
+    for module in ("papermill", "ipykernel", "nbconvert"):
+        require(module, "Executing the notebooks")
+    runner.choose_device(device, 1)  # one refusal here, not one from every notebook
+    notebooks = notebooks_of(specs)
+    _refuse_shared_names(notebooks)
+    executed = {notebook: out / "notebooks" / f"{notebook.name}.ipynb" for notebook in notebooks}
+    try:
+        (out / "notebooks").mkdir(parents=True, exist_ok=True)
+        # If this run is cut short, nothing from an earlier one may pass for its result.
+        for stale in (out / "junit.xml", *executed.values()):
+            stale.unlink(missing_ok=True)
+        results = _execute_all(executed, device, timeout, no_skips)
+        (out / "junit.xml").write_bytes(junit_xml(results))
+        write_site(out, results, executed, device)
+    except OSError as error:
+        raise HanglabError(f"Can't write the notebooks to {out}: {error}. Choose another folder.") from None
+    return results
+
+
+def _execute_all(
+    executed: dict[Notebook, Path], device: str, timeout: float | None, no_skips: bool
+) -> list[NotebookResult]:
+    from rich import progress
+    from rich.console import Console
+
+    parameters: dict[str, object] = {"device": str(device)}
+    if timeout is not None:
+        parameters["timeout"] = timeout
+    columns = (
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TimeElapsedColumn(),
+    )
+    console = Console(stderr=True)
+    results = []
+    with progress.Progress(*columns, console=console, refresh_per_second=2) as bars:
+        overall = bars.add_task("notebooks", total=len(executed))
+        for number, (notebook, file) in enumerate(executed.items(), 1):
+            if not console.is_terminal:  # a CI log shows the bar only once it is full
+                console.print(f"notebook {number} of {len(executed)}: {notebook.name}", markup=False)
+            if notebook.spec and (obstacle := lab_obstacle(notebook.spec, whole=no_skips)):
+                results.append(NotebookResult(notebook, "failed" if no_skips else "skipped", obstacle))
+            else:
+                cells = bars.add_task(notebook.name, total=_cell_count(notebook.file))
+                limit, tick = notebook.cell_limit(timeout), partial(bars.advance, cells)
+                results.append(execute_notebook(notebook, file, parameters, cell_limit=limit, on_cell=tick))
+                bars.remove_task(cells)
+            bars.advance(overall)
+    return results
+
+
+def _cell_count(file: Path) -> int | None:
+    try:
+        return len(json.loads(file.read_bytes())["cells"])
+    except (OSError, ValueError, LookupError, TypeError):
+        return None  # executing it will say what is wrong
+
+
+def _refuse_shared_names(notebooks: list[Notebook]) -> None:
+    seen: dict[str, Notebook] = {}
+    for notebook in notebooks:
+        if (other := seen.setdefault(notebook.name, notebook)) is not notebook:
+            raise HanglabError(
+                f"{other.file} and {notebook.file} would both be saved as {notebook.name}.ipynb. "
+                "Verify them separately."
+            )

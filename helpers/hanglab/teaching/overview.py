@@ -1,0 +1,134 @@
+"""The instructor's overview: who is where, who is stuck, and how the predictions split."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+
+from hanglab.course.catalog import installed_labs
+from hanglab.course.learner.progress_file import LabRecord, load_records
+from hanglab.course.learner.states import State, state_of
+from hanglab.course.spec import HINTS, LabSpec
+from hanglab.model.errors import HanglabError
+from hanglab.teaching.handins import HandIn, find_hand_ins
+
+STUCK_AFTER_FAILED_CHECKS = 3
+STUCK_AFTER_SHARE_OF_MINUTES = 1.5
+
+
+@dataclass(frozen=True)
+class Standing:
+    state: State
+    record: LabRecord | None  # None where regrading found work that the progress file lacks
+    claimed: State  # what the progress file says; `state` differs only after regrading
+    feedback: str = ""  # from regrading
+
+
+@dataclass(frozen=True)
+class Learner:
+    name: str
+    hand_in: HandIn
+    labs: dict[str, Standing]  # by slug; only those begun
+
+    @property
+    def records(self) -> dict[str, LabRecord]:
+        return {slug: standing.record for slug, standing in self.labs.items() if standing.record}
+
+    @property
+    def current(self) -> str | None:
+        """The lab that they touched last."""
+        records = self.records
+        return max(reversed(records), key=lambda slug: records[slug].updated, default=None)
+
+    @property
+    def passed(self) -> int:
+        return sum(standing.state == State.PASSED for standing in self.labs.values())
+
+    @property
+    def hints(self) -> int:
+        return sum(record.hints for record in self.records.values())
+
+
+@dataclass(frozen=True)
+class LabSummary:
+    slug: str
+    begun: int
+    passed: int
+    stuck: int
+    hints: int
+    solutions_seen: int
+    predictions: dict[str, int]  # by letter, every choice of an installed lab included
+    right_choices: frozenset[str]
+
+
+@dataclass(frozen=True)
+class Overview:
+    learners: list[Learner]
+    specs: dict[str, LabSpec]
+    problems: list[str]  # what could not be read
+    regraded: bool = False
+
+    def label(self, slug: str) -> str:
+        return self.specs[slug].folder.name if slug in self.specs else slug
+
+    def why_stuck(self, learner: Learner) -> str | None:
+        slug = learner.current
+        if slug is None or learner.labs[slug].state not in (State.STARTED, State.FAILED):
+            return None
+        record = learner.records[slug]
+        minutes = (record.updated - record.started) // timedelta(minutes=1)
+        reasons = []
+        if record.failed_checks >= STUCK_AFTER_FAILED_CHECKS:
+            reasons.append(f"{record.failed_checks} failed checks")
+        if record.hints >= HINTS:
+            reasons.append("every hint used")
+        if slug in self.specs and minutes > STUCK_AFTER_SHARE_OF_MINUTES * self.specs[slug].minutes:
+            reasons.append(f"{minutes} minutes on a {self.specs[slug].minutes}-minute lab")
+        return ", ".join(reasons) or None
+
+    def summaries(self) -> list[LabSummary]:
+        """The labs that anyone has begun, in course order."""
+        begun = {slug for learner in self.learners for slug in learner.labs}
+        return [self._summary(slug) for slug in _in_course_order(begun, self.specs)]
+
+    def _summary(self, slug: str) -> LabSummary:
+        learners = [learner for learner in self.learners if slug in learner.labs]
+        records = [record for learner in learners if (record := learner.labs[slug].record)]
+        made = [record.prediction for record in records if record.prediction]
+        choices = self.specs[slug].prediction.choices if slug in self.specs else ()
+        votes = {choice.letter: 0 for choice in choices} | Counter(one.choice for one in made)
+        right = [one.letter for one in choices if one.correct] or [one.choice for one in made if one.correct]
+        return LabSummary(
+            slug=slug,
+            begun=len(learners),
+            passed=sum(learner.labs[slug].state == State.PASSED for learner in learners),
+            stuck=sum(learner.current == slug and bool(self.why_stuck(learner)) for learner in learners),
+            hints=sum(record.hints for record in records),
+            solutions_seen=sum(record.solution_seen for record in records),
+            predictions=dict(sorted(votes.items())),
+            right_choices=frozenset(right),
+        )
+
+
+def read_overview(paths: Sequence[Path]) -> Overview:
+    """One unreadable hand-in is reported, and doesn't hide the rest."""
+    hand_ins, problems = find_hand_ins(paths)
+    specs = {spec.slug: spec for spec in installed_labs()}
+    learners = []
+    for name, hand_in in hand_ins.items():
+        try:
+            records = load_records(hand_in.progress) if hand_in.progress else {}
+        except HanglabError as error:
+            problems.append(str(error))
+            if hand_in.root is None:
+                continue
+            records = {}  # their exercises can still be regraded
+        states = {slug: state_of(records[slug], hand_in.root) for slug in _in_course_order(records, specs)}
+        labs = {slug: Standing(state, records[slug], claimed=state) for slug, state in states.items()}
+        learners.append(Learner(name, hand_in, labs))
+    return Overview(learners, specs, problems)
+
+
+def _in_course_order(slugs: Collection[str], specs: dict[str, LabSpec]) -> list[str]:
+    return [slug for slug in specs if slug in slugs] + sorted(set(slugs) - specs.keys())

@@ -1,1 +1,0 @@
-"""Notebook controls. They take plain data and callbacks, and each has a form that needs no kernel."""

@@ -1,1 +1,0 @@
-"""Starts workers by forking a process that has already imported torch."""
