@@ -20,7 +20,7 @@ test: lint
 # Jobs on Python 3.10, with the oldest torch that hanglab observes and with an older one. Needs micromamba.
 OLD_TORCH := .venv/torch-2.8/bin/python .venv/torch-2.6/bin/python
 test-old-torch: .venv/installed-test $(OLD_TORCH)
-	HANGLAB_TEST_PYTHONS='$(abspath $(OLD_TORCH))' $(BIN)/python -m pytest -n $(WORKERS) tests/engine/test_unobserved.py
+	HANGLAB_TEST_PYTHONS='$(abspath $(OLD_TORCH))' $(BIN)/python -m pytest -n $(WORKERS) tests/jobs/test_unobserved.py
 
 .venv/torch-%/bin/python:
 	micromamba create --yes --prefix $(abspath .venv/torch-$*) --channel conda-forge python=3.10 pytorch-cpu=$* numpy
@@ -29,6 +29,7 @@ test-old-torch: .venv/installed-test $(OLD_TORCH)
 lint: .venv/installed-test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-cache --no-logo
 	$(BIN)/mypy
 	@for lab in $(sort $(dir $(wildcard labs/*/*.py))); do \
 		echo "mypy $$lab"; $(BIN)/mypy --no-error-summary $$lab*.py || exit 1; \

@@ -15,9 +15,11 @@ dependencies:
   - numpy>=1.26
   - papermill>=2.6
   - psutil>=6
+  - pydantic>=2.10,<3
   - pygments>=2.17
   - rich>=13.7
   - typer>=0.15
+  - xopen>=2.0
   - pip
   - pip:
       - --editable .[ray,tools]

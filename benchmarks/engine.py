@@ -59,7 +59,7 @@ def lab() -> Iterator[Figure]:
     )
     yield f"broken lab {warm:.2f} s, plain fixed script {plain:.2f} s: {plain / warm:.1f}x", plain / warm >= 5
 
-    evidence = lesson.run("broken")._evidence
+    evidence = lesson.run("broken").report.evidence
     delay = evidence.captured - max(worker.calls[-1].started for worker in evidence.workers)
     yield f"hang recognised {delay:.2f} s after the last rank blocked", delay <= 2
 
@@ -101,7 +101,7 @@ def many() -> Iterator[Figure]:
         start = time.perf_counter()
         run = hanglab.run(JOBS / "one_skips.py", 32, device="cpu", timeout=600, warm=warm)
         took = time.perf_counter() - start
-        lanes = len(lay_out(run._evidence, run._verdict).lanes)
+        lanes = len(lay_out(run.report).lanes)
         right = (run.outcome, run.findings[0].ranks, lanes) == ("hang", (31,), 2)
         start_kind = "warm" if warm else "cold"
         yield (

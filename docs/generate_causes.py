@@ -1,8 +1,8 @@
-"""Writes docs/causes.md from hanglab/causes.py. Run it after every change there."""
+"""Writes docs/causes.md from hanglab/model/causes.py. Run it after every change there."""
 
 from pathlib import Path
 
-from hanglab.model.causes import CAUSES, Cause
+from hanglab.model.causes import ADVICE, Advice
 
 PAGE = Path(__file__).with_name("causes.md")
 INTRODUCTION = """\
@@ -12,11 +12,11 @@ Every cause that `hanglab run`, `watch`, `show` and `explain` can name. The slug
 finding in `--json` and does not change; the wording may. A finding also names the ranks, hosts and lines
 concerned, and often a narrower fix. `hanglab list` shows the labs.
 
-This page is generated from `helpers/hanglab/causes.py` by `.venv/bin/python docs/generate_causes.py`.
+This page is generated from `helpers/hanglab/model/causes.py` by `.venv/bin/python docs/generate_causes.py`.
 """
 
 
-def section(slug: str, cause: Cause) -> str:
+def section(slug: str, cause: Advice) -> str:
     rows = {"Symptom": cause.symptom, "Reason": cause.reason, "Fix": cause.fix}
     if cause.lab:
         rows["Lab"] = f"`{cause.lab}`"
@@ -24,8 +24,8 @@ def section(slug: str, cause: Cause) -> str:
 
 
 def page() -> str:
-    links = "".join(f"| [`{slug}`](#{slug}) | {cause.symptom} |\n" for slug, cause in CAUSES.items())
-    sections = (section(slug, cause) for slug, cause in CAUSES.items())
+    links = "".join(f"| [`{slug}`](#{slug}) | {cause.symptom} |\n" for slug, cause in ADVICE.items())
+    sections = (section(slug, cause) for slug, cause in ADVICE.items())
     return "\n".join([INTRODUCTION, f"| Cause | Symptom |\n|---|---|\n{links}", *sections])
 
 

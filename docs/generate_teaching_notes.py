@@ -29,8 +29,8 @@ def page(specs: list[LabSpec]) -> str:
 
 def section(spec: LabSpec) -> str:
     choices = [
-        f"- ({choice.letter}) {line(choice.text)}" + (" **Right.**" if choice.correct else "")
-        for choice in spec.prediction.choices
+        f"- ({letter}) {line(choice.text)}" + (" **Right.**" if choice.correct else "")
+        for letter, choice in spec.prediction.by_letter.items()
     ]
     misconceptions = [f"- {line(text)}" for text in spec.instructor.misconceptions]
     questions = [f"- {line(one.ask)}\n  - {line(one.answer)}" for one in spec.instructor.questions]

@@ -70,7 +70,7 @@ def test_lab_1_from_prediction_to_kernel_restart(page, server, tmp_path):
     (server.root / LAB / "fixed.py").write_text(TRAINS_FOR_EVER)
     workers = start_long_run(playground, server.root / LAB)
     playground.get_by_role("button", name="Stop").click()
-    expect(playground).to_contain_text("stopped on request")
+    expect(playground).to_contain_text("The job was stopped")
     assert psutil.wait_procs(workers, timeout=10)[1] == []
 
     workers = start_long_run(playground, server.root / LAB)

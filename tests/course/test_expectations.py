@@ -3,21 +3,21 @@ from pathlib import Path
 
 import pytest
 
-from hanglab.course.expectations import read_expectation, shortfalls
-from hanglab.course.table import Table
+from hanglab.course.expectations import shortfalls
+from hanglab.course.lab_file import Expectation
 from hanglab.jobs.results import Run
 from hanglab.model.evidence import Evidence, Worker
 from hanglab.model.findings import Finding
-from hanglab.model.report import Verdict
+from hanglab.model.report import Report
 
 WORKERS = [Worker(rank=0, stdout="sum: 3\n"), Worker(rank=1, stdout="sum: 4\n", stderr="Boom\n")]
 MISMATCH = Finding(cause="collective-mismatch", ranks=(0,), message="They differ.")
 WARNING = Finding(cause="straggler", severity="warning", message="Late.")
 
 
-def problems(text, outcome="hang", findings=(MISMATCH,), workers=WORKERS, role="bug"):
-    expectation = read_expectation(Table(Path("lab.toml"), tomllib.loads(text)), role=role, ranks=3)
-    return shortfalls(expectation, Run(Evidence(workers=workers), Verdict(outcome, tuple(findings)), Path()))
+def problems(text, outcome="hang", findings=(MISMATCH,), workers=WORKERS):
+    expectation = Expectation.model_validate(tomllib.loads(text))
+    return shortfalls(expectation, Run(Report(Evidence(workers=workers), outcome, tuple(findings)), Path()))
 
 
 @pytest.mark.parametrize(
@@ -52,7 +52,7 @@ def test_each_part_of_an_expectation_can_fail(more, problem):
 
 
 def test_a_wrong_outcome_comes_with_its_diagnosis():
-    assert problems('outcome = "ok"', role="fix") == ["the outcome is hang, not ok (They differ.)"]
+    assert problems('outcome = "ok"') == ["the outcome is hang, not ok (They differ.)"]
 
 
 def test_only_the_first_finding_counts_as_the_cause():
@@ -60,8 +60,8 @@ def test_only_the_first_finding_counts_as_the_cause():
 
 
 def test_a_fix_may_have_warnings_but_no_errors():
-    assert problems('outcome = "ok"', "ok", [WARNING], role="fix") == []
-    assert problems('outcome = "ok"', "ok", [MISMATCH], role="fix")
+    assert problems('outcome = "ok"', "ok", [WARNING]) == []
+    assert problems('outcome = "ok"', "ok", [MISMATCH])
 
 
 def test_a_job_with_no_ranks_meets_no_output_rule():

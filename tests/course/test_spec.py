@@ -19,12 +19,16 @@ def test_format_1_loads(own_lab):
         15,
         (2, 3),
     )
-    assert [(choice.letter, choice.correct) for choice in spec.prediction.choices] == [
+    assert [(letter, choice.correct) for letter, choice in spec.prediction.by_letter.items()] == [
         ("a", False),
         ("b", True),
     ]
     assert spec.instructor.questions[0].ask == "Why?"
-    assert (spec.exercise.function, spec.exercise.trials, spec.exercise.launch.timeout) == ("total", 2, 60)
+    assert (spec.exercise.settings.function, spec.exercise.settings.trials, spec.exercise.launch.timeout) == (
+        "total",
+        2,
+        60,
+    )
     far_out = spec.variants["far-out"]
     assert far_out.script == own_lab / "far_out.py"
     assert far_out.launch.needs == ("torch", "no-such-program-as-this")
@@ -33,8 +37,8 @@ def test_format_1_loads(own_lab):
 def test_each_mode_takes_the_nearest_expectation(own_lab):
     broken, fixed, far_out = load_spec(own_lab).variants.values()
 
-    assert broken.expect["cpu"].outcomes == ("hang",)
-    assert broken.expect["shared-gpu"].outcomes == ("hang", "wrong")
+    assert broken.expect["cpu"].outcome == ("hang",)
+    assert broken.expect["shared-gpu"].outcome == ("hang", "wrong")
     assert fixed.expect["gpu"].output
     assert not fixed.expect["shared-gpu"].output
     assert list(far_out.expect) == ["cpu"]
@@ -136,9 +140,9 @@ def test_a_variant_becomes_a_job(own_lab):
     spec = load_spec(own_lab)
     fixed, far_out = spec.variants["fixed"], spec.variants["far-out"]
 
-    usual = job_for(spec, fixed.launch, fixed.script, fixed.args, device="gpu", timeout=None)
-    changed = job_for(spec, fixed.launch, fixed.script, device="gpu", timeout=7, nproc=3, cold=True)
-    gloo = job_for(spec, far_out.launch, far_out.script, device="gpu", timeout=None)
+    usual = job_for(spec.folder, fixed.launch, fixed.script, fixed.args, device="gpu", timeout=None)
+    changed = job_for(spec.folder, fixed.launch, fixed.script, device="gpu", timeout=7, nproc=3, cold=True)
+    gloo = job_for(spec.folder, far_out.launch, far_out.script, device="gpu", timeout=None)
 
     assert (usual.nproc, usual.device, usual.timeout, usual.warm, usual.args) == (2, "gpu", 60, True, ("99",))
     assert (changed.nproc, changed.timeout, changed.warm) == (3, 7, False)

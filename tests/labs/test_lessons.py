@@ -7,6 +7,7 @@ from collections import Counter
 import nbformat
 import pytest
 
+from hanglab.course.catalog import INSTALLED
 from hanglab.course.spec import load_spec
 from support.shipped_labs import FOLDERS, SPECS, each_lab
 
@@ -55,7 +56,7 @@ def test_a_bug_must_fail_for_its_own_reason(spec):
     bugs = [variant for variant in spec.variants.values() if variant.role == "bug"]
     for bug in bugs:
         expected = bug.expect["cpu"]
-        assert expected.causes or expected.output, f"{bug.name} would pass by failing for any reason at all"
+        assert expected.cause or expected.output, f"{bug.name} would pass by failing for any reason at all"
 
 
 @each_lab
@@ -72,7 +73,7 @@ def test_scripts_exist_and_never_import_hanglab(spec):
 def test_exercise_can_also_be_run_by_itself(spec):
     for name in ("exercise.py", "solution.py"):
         source = (spec.folder / name).read_text(encoding="utf-8")
-        assert f"def {spec.exercise.function}(" in source
+        assert f"def {spec.exercise.settings.function}(" in source
         assert 'if __name__ == "__main__":' in source
 
 
@@ -136,3 +137,29 @@ def test_variants_that_the_lesson_names_exist(spec):
 def test_lesson_links_to_each_of_its_sources(spec):
     text = text_of(spec, "markdown")
     assert [source.url for source in spec.sources if source.url not in text] == []
+
+
+DEVICE_PREAMBLE = """\
+cuda = torch.cuda.is_available()
+device = torch.device(f"cuda:{os.environ['LOCAL_RANK']}" if cuda else "cpu")
+if cuda:
+    torch.cuda.set_device(device)
+"""
+# Ray sets no LOCAL_RANK.
+ACTOR_PREAMBLE = DEVICE_PREAMBLE.replace("os.environ['LOCAL_RANK']", "rank % torch.cuda.device_count()")
+
+
+def test_every_script_chooses_its_device_in_the_same_words():
+    """Each script must run by itself, so the lines are copied. A mistake in one would show only on a GPU."""
+    scripts = {file: file.read_text() for file in INSTALLED.glob("*/*.py")}
+    choosing = {file: text for file, text in scripts.items() if re.search("is_available|set_device", text)}
+    differing = []
+    for file, text in choosing.items():
+        lines = "".join(f"{line.strip()}\n" for line in text.replace("self.device", "device").splitlines())
+        forms = [ACTOR_PREAMBLE if "import ray" in text else DEVICE_PREAMBLE]
+        if file.name in ("exercise.py", "solution.py"):  # the grader gives their functions a device
+            forms.append('torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))\n')
+        if not any(form.replace("    ", "") in lines for form in forms):
+            differing.append(file)
+    assert len(choosing) > 100
+    assert sorted(str(file.relative_to(INSTALLED)) for file in differing) == []

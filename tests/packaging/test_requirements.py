@@ -21,6 +21,7 @@ def test_pins_are_plain_versions_that_any_index_can_serve():
 def test_every_requirement_has_a_pin_within_its_range():
     pinned = {canonicalize_name(name): version for name, _, version in (pin.partition("==") for pin in PINS)}
     extras = [line for lines in PROJECT["optional-dependencies"].values() for line in lines]
+    extras = [line for line in extras if not line.startswith("hanglab[")]
     for requirement in map(Requirement, PROJECT["dependencies"] + extras):
         assert pinned[canonicalize_name(requirement.name)] in requirement.specifier, requirement
 
@@ -30,7 +31,7 @@ def test_conda_installs_the_same_ranges():
     conda = {
         one.name: one.specifier for one in (Requirement(line) for line in lines if isinstance(line, str))
     }
-    for requirement in map(Requirement, PROJECT["dependencies"]):
+    for requirement in map(Requirement, PROJECT["dependencies"] + PROJECT["optional-dependencies"]["course"]):
         assert conda.get(CONDA_NAMES.get(requirement.name, requirement.name)) == requirement.specifier, (
             requirement
         )

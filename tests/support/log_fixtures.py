@@ -1,9 +1,9 @@
-"""The logs in tests/logs/fixtures, with what each must give."""
+"""The logs in tests/fixtures/logs, with what each must give."""
 
 import json
 from pathlib import Path
 
-FOLDER = Path(__file__).parents[1] / "logs" / "fixtures"
+FOLDER = Path(__file__).parents[1] / "fixtures" / "logs"
 CASES = json.loads((FOLDER / "index.json").read_text())
 
 

@@ -1,4 +1,4 @@
-"""Evidence and verdicts written out directly, for testing the views apart from diagnosis."""
+"""Evidence and reports written out directly, for testing the views apart from diagnosis."""
 
 from collections import Counter
 from html.parser import HTMLParser
@@ -7,7 +7,7 @@ from pathlib import Path
 from hanglab.jobs.results import Run
 from hanglab.model.evidence import Call, Evidence, Frame, Group, Operation, Site, Thread, Worker
 from hanglab.model.findings import Finding, Location
-from hanglab.model.report import Verdict, Wait
+from hanglab.model.report import Report, Wait
 
 SOURCE = """\
 import torch.distributed as dist
@@ -47,7 +47,7 @@ class Scene:
             sources={file: SOURCE},
             stop_reason="hang",
         )
-        self.verdict = Verdict("ok")
+        self.report = Report(self.evidence, "ok")
         self._made = Counter()
         self.everyone("init_process_group")
 
@@ -80,7 +80,7 @@ class Scene:
 
     @property
     def run(self):
-        return Run(self.evidence, self.verdict, Path("/runs/one"))
+        return Run(self.report, Path("/runs/one"))
 
 
 def lone_broadcast(size=2, steps=1, culprit=0, file="/jobs/train.py"):
@@ -101,7 +101,7 @@ def lone_broadcast(size=2, steps=1, culprit=0, file="/jobs/train.py"):
         lab="rank-only-broadcast",
     )
     waits = (Wait((culprit,), odd, others), Wait(others, barriers[0], (culprit,)))
-    scene.verdict = Verdict("hang", (finding,), (odd, *barriers), waits)
+    scene.report = Report(scene.evidence, "hang", (finding,), (odd, *barriers), waits)
     return scene
 
 
@@ -111,7 +111,7 @@ def send_ring(size):
     sends = [scene.block(scene.call(rank, "send", peer=(rank + 1) % size)) for rank in range(size)]
     finding = Finding(cause="send-recv-cycle", ranks=tuple(range(size)), message="Every rank sends first.")
     waits = tuple(Wait((send.rank,), send, (send.op.peer,)) for send in sends)
-    scene.verdict = Verdict("hang", (finding,), tuple(sends), waits)
+    scene.report = Report(scene.evidence, "hang", (finding,), tuple(sends), waits)
     return scene
 
 

@@ -7,17 +7,18 @@ from pathlib import Path
 import pytest
 from rich.console import Console
 
+from hanglab.diagnosis.diagnose import diagnose
 from hanglab.jobs.results import Run
-from hanglab.model.evidence import Evidence, Raised
-from hanglab.model.report import Verdict
+from hanglab.model.evidence import Evidence, Raised, Stop
+from hanglab.model.report import Report
 from hanglab.views.full_report import report_page
-from hanglab.views.terminal import print_run
+from hanglab.views.terminal import print_report
 from support.scenes import Parsed, Scene, lone_broadcast
 
 
 def on_a_terminal(scene, width=100):
     console = Console(file=io.StringIO(), width=width)
-    print_run(console, scene.evidence, scene.verdict, Path("/runs/one"))
+    print_report(console, scene.report, Path("/runs/one"))
     return [line.rstrip() for line in console.file.getvalue().splitlines()]
 
 
@@ -46,8 +47,8 @@ def test_the_terminal_report():
 
 def test_the_terminal_report_fits_a_screen_however_much_was_found():
     scene = lone_broadcast(1024, culprit=700)
-    finding = replace(scene.verdict.findings[0], evidence=tuple(f"Line {n}." for n in range(200)))
-    scene.verdict = replace(scene.verdict, findings=(finding,) * 50)
+    finding = replace(scene.report.findings[0], evidence=tuple(f"Line {n}." for n in range(200)))
+    scene.report = replace(scene.report, findings=(finding,) * 50)
     for code, worker in enumerate(scene.workers[:100]):
         worker.ended, worker.exit_code = 1.0, code
     lines = on_a_terminal(scene, width=80)
@@ -58,7 +59,7 @@ def test_the_terminal_report_fits_a_screen_however_much_was_found():
 
 def test_a_likely_cause_is_not_called_the_root_cause():
     scene = lone_broadcast()
-    scene.verdict = Verdict("hang", (replace(scene.verdict.findings[0], confidence="likely"),))
+    scene.report = Report(scene.evidence, "hang", (replace(scene.report.findings[0], confidence="likely"),))
     view = scene.run.diagnosis()
     for text in view.text, Parsed(view.html).text:
         assert "Likely cause" in text
@@ -105,8 +106,9 @@ def test_each_rank_shows_how_it_ended():
 
 def test_an_interrupted_run_is_not_said_to_have_run_out_of_time():
     scene = Scene(2)
-    scene.evidence.stop_reason, scene.verdict = "interrupted", Verdict("timeout")
-    assert "stopped on request" in scene.run.diagnosis().text
+    scene.evidence.stop_reason, scene.evidence.stop = "interrupted", Stop(1.0)
+    scene.report = diagnose(scene.evidence)
+    assert "ended from outside" in scene.run.diagnosis().text
 
 
 def test_settings_mark_what_differs_from_the_driver_or_between_ranks():
@@ -126,14 +128,14 @@ def test_settings_mark_what_differs_from_the_driver_or_between_ranks():
     "name", ["symptom", "timeline", "waits", "ranks", "diagnosis", "settings", "tensors"]
 )
 def test_a_job_with_no_ranks_can_be_shown(name):
-    view = getattr(Run(Evidence(workers=[]), Verdict("unknown"), Path("/runs/one")), name)()
+    view = getattr(Run(Report(Evidence()), Path("/runs/one")), name)()
     assert view.text
     assert Parsed(view.html).text
 
 
 def test_the_report_file_loads_and_runs_nothing():
     scene = lone_broadcast()
-    page = Parsed(report_page(scene.evidence, scene.verdict))
+    page = Parsed(report_page(scene.report))
     assert page.named("svg")
     assert not page.named("script")
     names = {name for _, attributes in page.elements for name in attributes}
@@ -141,7 +143,7 @@ def test_the_report_file_loads_and_runs_nothing():
 
 
 def test_the_terminal_and_the_report_need_no_notebook_libraries():
-    code = "import sys, hanglab.views.report, hanglab.views.terminal; print(*sys.modules)"
+    code = "import sys, hanglab.views.full_report, hanglab.views.terminal; print(*sys.modules)"
     done = subprocess.run(
         [sys.executable, "-c", code], capture_output=True, text=True, check=True, timeout=120
     )

@@ -13,7 +13,7 @@ from hanglab.model.evidence import Frame, Raised
 from hanglab.views.code import diff_view, source_view
 from hanglab.views.full_report import report_page
 from hanglab.views.live_ranks import progress_html
-from hanglab.views.terminal import print_findings, print_run
+from hanglab.views.terminal import print_report
 from hanglab.views.text import clean, clip
 from support.scenes import Parsed, lone_broadcast
 
@@ -33,8 +33,8 @@ def scene():
         worker.settings, worker.interfaces = {f"NCCL_{ODD}": ODD}, {ODD: [ODD]}
     scene.workers[2].raised = Raised(ODD, ODD, (Frame(scene.file, 1, ODD, user=True),), 0.0)
     scene.workers[2].calls[-1].error = ODD
-    finding = replace(scene.verdict.findings[0], message=ODD, evidence=(ODD,), fix=ODD, hosts=(ODD,))
-    scene.verdict = replace(scene.verdict, findings=(finding, finding))
+    finding = replace(scene.report.findings[0], message=ODD, evidence=(ODD,), fix=ODD, hosts=(ODD,))
+    scene.report = replace(scene.report, findings=(finding, finding))
     return scene
 
 
@@ -62,8 +62,8 @@ def test_each_view_of_a_run(scene, name):
 
 def test_the_report_and_live_progress(scene):
     assert_inert(scene.run._repr_html_())
-    assert_inert(report_page(scene.evidence, scene.verdict))
-    assert_inert(progress_html(scene.evidence, scene.verdict))
+    assert_inert(report_page(scene.report))
+    assert_inert(progress_html(scene.report))
 
 
 def test_a_tensor_label(scene):
@@ -79,8 +79,7 @@ def test_source_diff_and_grade():
 
 def test_the_terminal(scene):
     console = Console(file=io.StringIO(), width=300, force_terminal=True, color_system=None)
-    print_run(console, scene.evidence, scene.verdict, Path("/runs") / ODD)
-    print_findings(console, scene.verdict.findings)
+    print_report(console, scene.report, Path("/runs") / ODD)
     printed = console.file.getvalue()
     assert_plain(printed)
     for label in ("Fix", "Note", "Run folder"):
@@ -91,7 +90,7 @@ def test_a_terminal_that_is_not_utf8():
     scene = lone_broadcast(file="/jobs/entraîné.py")
     written = io.BytesIO()
     console = Console(file=io.TextIOWrapper(written, encoding="ascii"), width=100)
-    print_run(console, scene.evidence, scene.verdict, Path("/runs/é"))
+    print_report(console, scene.report, Path("/runs/é"))
     assert rb"entra\xeen\xe9.py:7" in written.getvalue()
 
 

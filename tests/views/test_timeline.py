@@ -4,13 +4,13 @@ import re
 import pytest
 
 from hanglab.model.evidence import Group, Thread
-from hanglab.model.report import Verdict
+from hanglab.model.report import Report
 from hanglab.views.lanes import MOST_LANES, MOST_ROWS, Gap, Row, lay_out
 from support.scenes import Parsed, Scene, lone_broadcast, send_ring
 
 
 def layout_of(scene):
-    return lay_out(scene.evidence, scene.verdict)
+    return lay_out(scene.report)
 
 
 def kinds(layout):
@@ -75,7 +75,7 @@ def test_sibling_groups_share_a_row_but_not_a_bar():
 
 def test_only_a_rank_that_was_needed_is_shown_as_missing():
     scene = Scene(3)
-    scene.verdict = Verdict("hang", divergence=(scene.block(scene.call(0, "send", peer=2)),))
+    scene.report = Report(scene.evidence, "hang", divergence=(scene.block(scene.call(0, "send", peer=2)),))
     (row,) = (line for line in scene.run.timeline().text.splitlines() if line.startswith(">>  "))
     assert row.count("no matching call") == 1
     assert row.endswith("no matching call")
@@ -93,7 +93,7 @@ def test_an_unfinished_call_is_blocked_only_if_a_thread_waits_for_it():
 def test_a_long_run_keeps_the_divergence_and_both_ends():
     scene = Scene(2)
     calls = [scene.everyone("all_reduce") for _ in range(300)]
-    scene.verdict = Verdict("wrong", divergence=tuple(calls[99]))
+    scene.report = Report(scene.evidence, "wrong", divergence=tuple(calls[99]))
     layout = layout_of(scene)
     shown = [row.left_out if isinstance(row, Gap) else row.calls[0].index for row in layout.rows]
     assert shown == [0, 1, (95, 95), 97, 98, 99, 100, 101, 102, (195, 195), 298, 299, 300]
@@ -126,7 +126,9 @@ def test_each_lane_keeps_its_last_call_before_the_divergence():
         alone = Group(str(rank + 1), (rank,))
         for _ in range(calls):
             scene.call(rank, "all_reduce", alone)
-    scene.verdict = Verdict("hang", divergence=(scene.call(0, "barrier"), scene.call(1, "broadcast")))
+    scene.report = Report(
+        scene.evidence, "hang", divergence=(scene.call(0, "barrier"), scene.call(1, "broadcast"))
+    )
     drawn = [row.calls[0].index for row in layout_of(scene).rows if isinstance(row, Row) and row.calls[0]]
     assert drawn == [0, 1, 5, 6]
 
@@ -156,7 +158,9 @@ def test_every_call_is_drawn_in_order_or_counted_in_a_gap(seed):
             kind = chance.choice(["all_reduce", "barrier", "send", "recv"])
             scene.call(worker.rank, kind, peer=chance.randrange(size) if kind in ("send", "recv") else None)
     parted = chance.sample(scene.workers, chance.randint(0, size))
-    scene.verdict = Verdict("hang", divergence=tuple(chance.choice(one.calls) for one in parted))
+    scene.report = Report(
+        scene.evidence, "hang", divergence=tuple(chance.choice(one.calls) for one in parted)
+    )
     layout = layout_of(scene)
     assert len(layout.lanes) <= MOST_LANES
     assert len(layout.rows) <= MOST_ROWS + 2 + 2 * size
@@ -172,7 +176,7 @@ def test_every_call_is_drawn_in_order_or_counted_in_a_gap(seed):
         assert expected == len(worker.calls)
     marked = [row for row in layout.rows if isinstance(row, Row) and row.divergent]
     assert len(marked) == bool(parted)
-    assert all(set(row.calls) & set(scene.verdict.divergence) for row in marked)
+    assert all(set(row.calls) & set(scene.report.divergence) for row in marked)
 
 
 def test_of_the_calls_that_ddp_lists_only_the_one_that_holds_the_rank_is_blocked():
@@ -186,7 +190,7 @@ def test_ranks_held_up_by_the_divergence_are_drawn_after_it():
     scene = Scene(3)
     for rank in (0, 1):
         scene.block(scene.call(rank, "barrier"))
-    scene.verdict = Verdict("hang", divergence=(scene.block(scene.call(2, "send", peer=1)),))
+    scene.report = Report(scene.evidence, "hang", divergence=(scene.block(scene.call(2, "send", peer=1)),))
     assert kinds(layout_of(scene))[1:] == [[None, None, "send"], ["barrier", "barrier", None]]
 
 
@@ -196,7 +200,7 @@ def test_calls_that_paired_up_after_a_skipped_one_stay_in_one_row():
     scene.everyone("barrier")
     scene.block(scene.call(0, "new_group", Group("2", (0, 1))))
     late = scene.block(scene.call(1, "new_group", Group("1", (0, 1))))
-    scene.verdict = Verdict("hang", divergence=(skipped, late))
+    scene.report = Report(scene.evidence, "hang", divergence=(skipped, late))
     layout = layout_of(scene)
     assert kinds(layout)[1:] == [["new_group", None], ["barrier"] * 2, ["new_group"] * 2]
     assert [row.divergent for row in layout.rows] == [False, True, False, False]
@@ -212,13 +216,13 @@ def test_ranks_that_never_joined_are_named():
 def test_the_argument_that_differs_is_underlined():
     scene = Scene(2)
     calls = [scene.call(n, "all_reduce", shapes=((2, n),), dtype="int8", reduce_op="sum") for n in (0, 1)]
-    scene.verdict = Verdict("wrong", divergence=tuple(calls))
+    scene.report = Report(scene.evidence, "wrong", divergence=tuple(calls))
     assert re.findall("<u>(.*?)</u>", scene.run.timeline().html) == ["int8[2, 0]", "int8[2, 1]"]
 
 
 def test_the_group_is_underlined_when_the_arguments_agree():
     scene = Scene(2)
     calls = [scene.call(rank, "all_reduce", Group(str(rank + 1), (0, 1))) for rank in (0, 1)]
-    scene.verdict = Verdict("hang", divergence=tuple(calls))
+    scene.report = Report(scene.evidence, "hang", divergence=tuple(calls))
     underlined = re.findall("<u>(.*?)</u>", scene.run.timeline().html)
     assert underlined == ["on group #1 [0, 1]", "on group #2 [0, 1]"]

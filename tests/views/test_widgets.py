@@ -88,7 +88,7 @@ def test_stop_reaches_a_run_in_progress_and_not_the_next():
 
     def until_stopped(variant, nproc, stop, on_progress):
         already = stop.is_set()
-        on_progress(scene.evidence, scene.verdict)
+        on_progress(scene.report)
         reported.release()
         stopped.append((already, stop.wait(LIMIT)))
         return scene.run

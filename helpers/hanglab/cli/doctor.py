@@ -7,7 +7,7 @@ import typer
 
 from hanglab.cli.common import JsonOption
 from hanglab.cli.outputs import write_json
-from hanglab.model.findings import RESULT_SCHEMA
+from hanglab.model.report import RESULT_SCHEMA
 from hanglab.views.text import clean
 
 

@@ -1,4 +1,4 @@
-"""What `run`, `watch` and `show` share: their options, and how they deliver a diagnosis."""
+"""What `run`, `watch`, `show` and `explain` share: their options, and how they deliver a diagnosis."""
 
 import os
 import resource
@@ -13,9 +13,8 @@ import typer
 
 from hanglab.cli.outputs import output_option, write_json, write_output
 from hanglab.jobs.notices import say
-from hanglab.jobs.results import Run
+from hanglab.jobs.results import Diagnosis, Run
 from hanglab.model.errors import HanglabError
-from hanglab.model.findings import exit_status
 
 
 class OnHang(StrEnum):
@@ -39,9 +38,11 @@ class Reporter:
     json: Path | None
     html: Path | None
 
-    def show(self, run: Run) -> None:
-        self._print(run, to_stderr=False)
-        self._write(run)
+    def conclude(self, result: Diagnosis) -> NoReturn:
+        """For a job that is over, or that is not ours to run."""
+        self._write(result)
+        self._print(result, to_stderr=False)
+        raise typer.Exit(result.report.exit_status)
 
     def report(self, run: Run, is_news: bool) -> None:
         """Beside a job, whose stdout and exit status are its own whatever happens here."""
@@ -56,20 +57,20 @@ class Reporter:
     def mention(self, news: str) -> None:
         say(f"{news} The job is left running.")
 
-    def _print(self, run: Run, *, to_stderr: bool) -> None:
+    def _print(self, run: Diagnosis, *, to_stderr: bool) -> None:
         from rich.console import Console
 
-        from hanglab.views.terminal import print_run
+        from hanglab.views.terminal import print_report
 
-        folder = run.folder if os.path.isdir(run.folder) else None
-        print_run(Console(stderr=to_stderr), run._evidence, run._verdict, folder)
+        folder = run.folder if isinstance(run, Run) and os.path.isdir(run.folder) else None
+        print_report(Console(stderr=to_stderr), run.report, folder)
 
-    def _write(self, run: Run) -> None:
+    def _write(self, run: Diagnosis) -> None:
         write_json(self.json, run.to_json())
         if self.html:
             from hanglab.views.full_report import report_page
 
-            write_output(self.html, report_page(run._evidence, run._verdict))
+            write_output(self.html, report_page(run.report))
 
 
 def exit_as_command(run: Run) -> NoReturn:
@@ -82,4 +83,4 @@ def exit_as_command(run: Run) -> NoReturn:
         os.kill(os.getpid(), -status)
     if status or (status == 0 and run.outcome == "stopped"):
         raise typer.Exit(status if status >= 0 else 128 - status)
-    raise typer.Exit(exit_status(run.outcome, run.findings))
+    raise typer.Exit(run.report.exit_status)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from hanglab.model.errors import HanglabError
+from hanglab.model.errors import HanglabError, require
 from hanglab.views.text import clean, count
 
 if TYPE_CHECKING:
@@ -43,6 +43,8 @@ def start(
     from hanglab.course import jupyter
     from hanglab.course.learner import progress, workspace
 
+    if not copy_only:
+        require("Opening the labs", "jupyterlab", "torch")
     root = folder or progress.nearest_learner_folder() or progress.DEFAULT_FOLDER
     _report(root, workspace.set_up(root, solutions=solutions))
     if not copy_only:

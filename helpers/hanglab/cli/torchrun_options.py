@@ -11,7 +11,7 @@ from typing import Any
 
 from typer.core import TyperCommand
 
-from hanglab.model.errors import HanglabError
+from hanglab.model.errors import HanglabError, require
 
 IMPORT_LIMIT = 300.0
 _LIST_OPTIONS = """
@@ -72,6 +72,7 @@ def _look_up(text: str) -> tuple[str, bool]:
 
 @cache
 def _torchrun_options() -> dict[str, tuple[str, bool]]:
+    require("Running a job", "torch")
     try:
         command = [sys.executable, "-P", "-c", _LIST_OPTIONS]
         answer = subprocess.run(command, capture_output=True, text=True, timeout=IMPORT_LIMIT, check=True)

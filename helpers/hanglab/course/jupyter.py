@@ -1,13 +1,10 @@
 """Starts JupyterLab on a learner's folder."""
 
-import importlib.util
 import os
 import sys
 import sysconfig
 from pathlib import Path
 from typing import NoReturn
-
-from hanglab.model.errors import HanglabError
 
 INDEX = "index.ipynb"
 SETTINGS = (
@@ -26,13 +23,6 @@ SETTINGS = (
 )
 
 
-def require(module: str, purpose: str) -> None:
-    if importlib.util.find_spec(module) is None:
-        raise HanglabError(
-            f"{purpose} needs {module}. Install it with: {sys.executable} -m pip install {module}"
-        )
-
-
 def path_with_own_programs() -> str:
     """PATH as activating this environment would leave it, so that a cell finds its torchrun."""
     return os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
@@ -40,7 +30,6 @@ def path_with_own_programs() -> str:
 
 def open_jupyterlab(root: Path, *, browser: bool, port: int | None) -> NoReturn:
     """Become JupyterLab, so that Ctrl-C and other signals reach it directly."""
-    require("jupyterlab", "Opening the labs")
     command = [sys.executable, "-m", "jupyterlab", *SETTINGS]
     if not browser:
         command.append("--no-browser")

@@ -17,8 +17,7 @@ from hanglab.jobs import runner
 from hanglab.jobs.preflight import check_timeout
 from hanglab.jobs.results import Run
 from hanglab.model.errors import HanglabError
-from hanglab.model.evidence import Evidence
-from hanglab.model.report import Verdict
+from hanglab.model.report import Report
 from hanglab.views.cluster_start import ClusterStart
 from hanglab.views.code import diff_view, source_view
 from hanglab.views.markup import prose, tag
@@ -75,7 +74,7 @@ class Lab:
             from hanglab.course.widgets.predict import predict_widget
 
             return predict_widget(prediction.question, [one.text for one in prediction.choices], self._answer)
-        letters = [one.letter for one in prediction.choices]
+        letters = list(prediction.by_letter)
         letter = str(choice).strip().lower()
         if letter not in letters:
             raise HanglabError(
@@ -139,14 +138,14 @@ class Lab:
         name: str,
         nproc: int | None,
         stop: threading.Event | None = None,
-        on_progress: Callable[[Evidence, Verdict], None] | None = None,
+        on_progress: Callable[[Report], None] | None = None,
     ) -> Run:
         variant = self._spec.variant(name)
         launch = variant.launch
         if obstacle := lab_jobs.obstacle(launch):
             raise HanglabError(f"{name} {obstacle}.")
         job = lab_jobs.job_for(
-            self._spec,
+            self._spec.folder,
             launch,
             variant.script,
             variant.args,
@@ -163,9 +162,9 @@ class Lab:
         return run
 
     def _answer(self, index: int) -> str:
-        choice = self._spec.prediction.choices[index]
+        letter, choice = list(self._spec.prediction.by_letter.items())[index]
         if self._progress:
-            self._progress.record_prediction(self._spec.slug, choice.letter, choice.correct)
+            self._progress.record_prediction(self._spec.slug, letter, choice.correct)
         return f"{'Right.' if choice.correct else 'Not quite.'} {choice.feedback}"
 
     def _reveal(self, number: int) -> str:

@@ -1,21 +1,18 @@
 """The hosts that a lab.toml declares, and the form in which this machine can run them."""
 
-import ipaddress
 import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from hanglab.course.table import Table
+from hanglab.course.lab_file import HostTable, LabFile, LaunchTable
+from hanglab.course.validation import Complaint, allow
 from hanglab.jobs import devices
 from hanglab.jobs.placement import FABRIC, Host, Placement, has_ipv6, obstacle_to_virtual_hosts
 from hanglab.model.errors import HanglabError
 
-LAB_KEYS = ("launcher", "hosts", "loopback")
-JOB_KEYS = ("hosts", "torchrun", "needs_hosts")
 ADDRESS_VARIABLE = "HANGLAB_RAY_ADDRESS"
 FABRIC_VARIABLE = "FABRIC_IFNAME"  # tells a Ray driver which interface joins the nodes
-MOST_HOSTS = 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,75 +30,47 @@ class Hosts:
         return sum(host.ranks for host in self.members)
 
 
-def read_lab_hosts(table: Table) -> Hosts | None:
-    ray = table.among("launcher", ("torchrun", "ray")) == ("ray",)
-    declared, loopback = table.table("hosts"), table.table("loopback")
-    if not declared.names():
-        if ray or "loopback" in table:
-            table.refuse("hosts", "is missing. Add a table such as [hosts.node-a].")
+def hosts_of_lab(lab: LabFile) -> Hosts | None:
+    ray = lab.launcher == "ray"
+    if not lab.hosts:
+        if ray or lab.loopback:
+            raise Complaint("is missing. Add a table such as [hosts.node-a].", "hosts")
         return None
-    if len(declared.names()) > MOST_HOSTS:
-        table.refuse("hosts", f"must hold at most {MOST_HOSTS} hosts.")
-    members = []
-    for number, name in enumerate(declared.names(), start=1):
-        if not re.fullmatch(r"[a-z][a-z0-9-]{0,30}", name) or name == "localhost":
-            declared.refuse(name, "is not a host name. Use small letters, digits and dashes.")
-        plain = Host(name=name, management=f"192.0.2.{number}/24", fabric=f"198.51.100.{number}/24", ranks=1)
-        members.append(_read_host(declared.table(name), plain))
-    loopback.allow("note", "env")
-    return Hosts(
-        members=tuple(members),
-        ray=ray,
-        loopback_note=loopback.need("note", str),
-        loopback_env=loopback.settings("env"),
+    if not lab.loopback:
+        raise Complaint("is missing. Add it, as text in quotes.", "loopback.note")
+    members = tuple(
+        _changed(Host(name=name, management=f"192.0.2.{n}/24", fabric=f"198.51.100.{n}/24", ranks=1), table)
+        for n, (name, table) in enumerate(lab.hosts.items(), start=1)
     )
-
-
-def read_job_hosts(table: Table, lab: Hosts | None) -> Hosts | None:
-    """The lab's hosts, with the changes that a variant or the exercise makes."""
-    if lab is None:
-        for key in filter(table.__contains__, JOB_KEYS):
-            table.refuse(key, "needs the lab to declare its hosts. Add a table such as [hosts.node-a].")
-        return None
-    changes = table.table("hosts")
-    changes.allow(*(host.name for host in lab.members))
-    hosts = replace(
-        lab,
-        members=tuple(_read_host(changes.table(host.name), host) for host in lab.members),
-        changed=bool(changes.names()),
-        torchrun=table.settings("torchrun"),
-        no_loopback=table.get("needs_hosts", str, "") or None,
-    )
-    if hosts.ray and hosts.torchrun:
-        table.refuse("torchrun", "has no meaning in a Ray lab. Remove it.")
-    if not hosts.ray and ("ranks" in table or not hosts.ranks):
-        table.refuse("ranks", "is the sum of the hosts' ranks, and at least 1. Set it on each host.")
+    hosts = Hosts(members=members, ray=ray, loopback_note=lab.loopback.note, loopback_env=lab.loopback.env)
+    if not ray and hosts.ranks != lab.ranks:
+        raise Complaint(f"must be {hosts.ranks}, the sum of the hosts' ranks.", "ranks")
     return hosts
 
 
-def _read_host(table: Table, base: Host) -> Host:
-    table.allow("ranks", "management", "fabric", "env", "resolves_others")
-    if (ranks := table.get("ranks", int, base.ranks)) < 0:
-        table.refuse("ranks", f"must be 0 or more, not {ranks}.")
-    return Host(
-        name=base.name,
-        management=_address(table, "management", base.management),
-        fabric=_address(table, "fabric", base.fabric),
-        ranks=ranks,
-        env={**base.env, **table.settings("env")},
-        resolves_others=table.get("resolves_others", bool, base.resolves_others),
+def hosts_of_job(job: LaunchTable, lab: Hosts | None, key: str) -> Hosts | None:
+    """The lab's hosts, with the changes that a variant or the exercise makes."""
+    if lab is None:
+        for name in job.model_fields_set & {"hosts", "torchrun", "needs_hosts"}:
+            raise Complaint(
+                "needs the lab to declare its hosts. Add a table such as [hosts.node-a].", key + name
+            )
+        return None
+    allow(job.hosts, [host.name for host in lab.members], f"{key}hosts.")
+    members = tuple(_changed(host, job.hosts.get(host.name, HostTable())) for host in lab.members)
+    hosts = replace(
+        lab, members=members, changed=bool(job.hosts), torchrun=job.torchrun, no_loopback=job.needs_hosts
     )
+    if hosts.ray and hosts.torchrun:
+        raise Complaint("has no meaning in a Ray lab. Remove it.", f"{key}torchrun")
+    if not hosts.ray and (job.ranks or not hosts.ranks):
+        raise Complaint("is the sum of the hosts' ranks, and at least 1. Set it on each host.", f"{key}ranks")
+    return hosts
 
 
-def _address(table: Table, key: str, default: str) -> str:
-    text = table.get(key, str, default)
-    try:
-        address = ipaddress.ip_interface(text)
-    except ValueError:
-        address = None
-    if not address or not re.fullmatch(r"[0-9a-fA-F.:]+/\d+", text):
-        table.refuse(key, f"must be an address with its prefix length, such as {default}, not {text!r}.")
-    return str(address)
+def _changed(host: Host, changes: HostTable) -> Host:
+    given = changes.model_dump(exclude_none=True, exclude={"env"})
+    return replace(host, **given, env={**host.env, **changes.env})
 
 
 def obstacle(hosts: Hosts) -> str | None:

@@ -8,14 +8,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from hanglab.course import lab_hosts
-from hanglab.course.expectations import Expectation
-from hanglab.course.spec import LabSpec, Launch, Variant
+from hanglab.course.lab_file import Expectation
+from hanglab.course.spec import Launch, Variant
 from hanglab.jobs.job import Job
 from hanglab.model.errors import HanglabError
 
 
 def job_for(
-    spec: LabSpec,
+    folder: Path,
     launch: Launch,
     script: Path,
     args: Sequence[str] = (),
@@ -40,7 +40,7 @@ def job_for(
         uses_dns=bool(placement and placement.ray_address),  # only the learner's own cluster needs it
         placement=placement,
         torchrun_flags=launch.hosts.torchrun if launch.hosts else {},
-        cwd=spec.folder,
+        cwd=folder,
         warm=not (cold or launch.cold),
     )
 

@@ -1,4 +1,4 @@
-"""One verdict for a command that may have run several jobs."""
+"""One report for a command that may have run several jobs."""
 
 import math
 from collections.abc import Sequence
@@ -7,60 +7,59 @@ from dataclasses import replace
 from hanglab.diagnosis.diagnose import diagnose
 from hanglab.diagnosis.failures.deaths import has_failed, time_of_failure
 from hanglab.model import phrases
+from hanglab.model.causes import Cause
 from hanglab.model.evidence import Evidence
-from hanglab.model.findings import Finding, JobSummary
-from hanglab.model.report import Verdict
+from hanglab.model.findings import Finding
+from hanglab.model.report import JobSummary, Report
 
 _FAULTS = ("hang", "crash", "wrong")
 MOST_LISTED = 8
 
 
-def diagnose_command(jobs: Sequence[Evidence]) -> tuple[Evidence, Verdict]:
-    """The job that decides the outcome, and its verdict with the other jobs' faults added."""
-    verdicts = [diagnose(job) for job in jobs]
+def diagnose_command(jobs: Sequence[Evidence]) -> Report:
+    """The job that decides the outcome, and its report with the other jobs' faults added."""
+    reports = [diagnose(job) for job in jobs]
     summaries = tuple(
-        JobSummary(index + 1, verdicts[index].outcome, job.world_size, job.is_child)
+        JobSummary(index + 1, reports[index].outcome, job.world_size, job.is_child)
         for index, job in enumerate(jobs)
     )
     if len(jobs) == 1:
-        return jobs[0], replace(verdicts[0], jobs=summaries)
+        return replace(reports[0], jobs=summaries)
 
     has_failed_at_top = any(
-        verdict.outcome in ("hang", "crash", "timeout") and not job.is_child and not job.is_repeated
-        for job, verdict in zip(jobs, verdicts, strict=True)
+        report.outcome in ("hang", "crash", "timeout") and not job.is_child and not job.is_repeated
+        for job, report in zip(jobs, reports, strict=True)
     )
-    counts = [_counts(job, verdict, has_failed_at_top) for job, verdict in zip(jobs, verdicts, strict=True)]
-    main = min(range(len(jobs)), key=lambda i: (not counts[i], *_precedence(jobs[i], verdicts[i], i)))
-    findings = list(verdicts[main].findings)
-    for index, verdict in enumerate(verdicts):
+    counts = [_counts(job, report, has_failed_at_top) for job, report in zip(jobs, reports, strict=True)]
+    main = min(range(len(jobs)), key=lambda i: (not counts[i], *_precedence(jobs[i], reports[i], i)))
+    findings = list(reports[main].findings)
+    for index, report in enumerate(reports):
         if index != main:
             findings += [
-                _from_job(index + 1, finding, counts[index] and verdict.outcome in _FAULTS)
-                for finding in verdict.findings
-                if verdict.outcome in (*_FAULTS, "ok") and finding.cause != "launch-failed"
+                _from_job(index + 1, finding, counts[index] and report.outcome in _FAULTS)
+                for finding in report.findings
+                if report.outcome in (*_FAULTS, "ok") and finding.cause != Cause.LAUNCH_FAILED
             ]
     evidence = replace(jobs[main], notes=[_overview(summaries, main + 1), *jobs[main].notes])
-    return evidence, replace(verdicts[main], findings=tuple(findings), jobs=summaries)
+    return replace(reports[main], evidence=evidence, findings=tuple(findings), jobs=summaries)
 
 
-def _counts(job: Evidence, verdict: Verdict, has_failed_at_top: bool) -> bool:
+def _counts(job: Evidence, report: Report, has_failed_at_top: bool) -> bool:
     """A failure that the command got over is only a warning. A wrong result is never got over."""
-    if verdict.outcome == "wrong":
+    if report.outcome == "wrong":
         return True
     if job.is_child:
         is_running = any(worker.ended is None for worker in job.workers)
-        return (verdict.outcome == "crash" and has_failed_at_top) or (
-            verdict.outcome == "hang" and is_running
-        )
+        return (report.outcome == "crash" and has_failed_at_top) or (report.outcome == "hang" and is_running)
     return not job.is_repeated
 
 
-def _precedence(job: Evidence, verdict: Verdict, index: int) -> tuple[int, float, int]:
+def _precedence(job: Evidence, report: Report, index: int) -> tuple[int, float, int]:
     """The first fault comes first. Of healthy jobs, the last one that made calls stands for them all."""
-    if verdict.outcome in _FAULTS:
-        ends = [time_of_failure(one) for one in job.workers if has_failed(one) or verdict.outcome == "wrong"]
+    if report.outcome in _FAULTS:
+        ends = [time_of_failure(one) for one in job.workers if has_failed(one) or report.outcome == "wrong"]
         return 0, min(ends, default=math.inf), index
-    order = ("timeout", "stopped", "unknown", "ok").index(verdict.outcome)
+    order = ("timeout", "stopped", "unknown", "ok").index(report.outcome)
     return 1 + order, not any(worker.calls for worker in job.workers), -index
 
 

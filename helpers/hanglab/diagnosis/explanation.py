@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import islice
 
 from hanglab.model import phrases
-from hanglab.model.causes import CAUSES
+from hanglab.model.causes import ADVICE, Cause, Trait, lab_for
 from hanglab.model.evidence import Call, Evidence, Frame
 from hanglab.model.findings import Finding, Location
 
@@ -21,9 +21,15 @@ class Explanation:
     def as_warning(self) -> "Explanation":
         return replace(self, finding=replace(self.finding, severity="warning"))
 
+    def as_consequence(self) -> "Explanation":
+        message = f"Probably a consequence of the above. {self.finding.message}"
+        return Explanation(
+            replace(self.finding, severity="warning", confidence="likely", message=message, fix=None)
+        )
+
 
 def explain(
-    cause: str,
+    cause: Cause,
     message: str,
     suspects: Iterable[int],
     stacks: Mapping[int, Sequence[Frame]],
@@ -33,7 +39,7 @@ def explain(
     divergence: Iterable[Call] = (),
     also_at: Iterable[tuple[int, Frame]] = (),
     fix: str | None = None,
-    lab: str | None = None,
+    trait: Trait | None = None,
 ) -> Explanation:
     ranks, lines = tuple(sorted(set(suspects))), list(evidence)
     if len(lines) > MOST_EVIDENCE:
@@ -45,8 +51,8 @@ def explain(
         locations=_locations(stacks, set(ranks), also_at),
         message=phrases.sentence(message),
         evidence=tuple(lines),
-        fix=fix or CAUSES[cause].fix,
-        lab=lab or CAUSES[cause].lab,
+        fix=fix or ADVICE[cause].fix,
+        lab=lab_for(cause, trait),
     )
     return Explanation(finding, tuple({call.rank: call for call in divergence}.values()))
 
@@ -77,11 +83,3 @@ def quote(evidence: Evidence, frames: Sequence[Frame]) -> str:
 def describe_call(evidence: Evidence, who: Iterable[int], call: Call) -> str:
     via = f" inside {call.site.via}" if call.site.via else ""
     return f"{phrases.ranks(who)}: {phrases.signature(call.op)}{via} at {quote(evidence, call.site.frames)}"
-
-
-def minority(sides: Sequence[Sequence[int]]) -> list[int] | None:
-    """The ranks outside the largest side, if one side is the largest."""
-    ordered = sorted(sides, key=len, reverse=True)
-    if len(ordered) < 2 or len(ordered[0]) == len(ordered[1]):
-        return None
-    return [rank for side in ordered[1:] for rank in side]

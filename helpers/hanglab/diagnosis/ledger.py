@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Iterator
 from functools import cached_property
 
 from hanglab.diagnosis.streams import not_begun
+from hanglab.messages import error_texts
 from hanglab.model.evidence import (
     CREATION_KINDS,
     P2P_KINDS,
@@ -20,7 +21,6 @@ from hanglab.model.evidence import (
 )
 
 Channel = tuple[Group, int | None, int | None, int]  # sender, receiver, tag slot
-_TIMED_OUT = re.compile(r"timed out|timeout|failed to pass monitoredBarrier", re.IGNORECASE)
 
 
 def is_collective(op: Operation) -> bool:
@@ -119,7 +119,7 @@ class Ledger:
             elif op.kind != "destroy":
                 self.collectives[op.group][call.seq][rank] = call
                 made[op.group] = call.seq + 1
-            if call.error and _TIMED_OUT.search(call.error) and _survived(worker, call):
+            if call.error and error_texts.TIMED_OUT.search(call.error) and _survived(worker, call):
                 self.abandoned.add(op.group)
         for group, count in made.items():
             self._made[group, rank] = count

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from hanglab.model import phrases
-from hanglab.model.causes import CAUSES
+from hanglab.model.causes import ADVICE, Cause, lab_for
 from hanglab.model.facts import Fact
 from hanglab.model.findings import Finding, Location, Severity
 
@@ -11,8 +11,8 @@ MOST_QUOTES = 6
 MOST_NAMES = 4
 
 
-def report(
-    cause: str,
+def cite(
+    cause: Cause,
     message: str,
     facts: Sequence[Fact],
     *,
@@ -40,8 +40,8 @@ def report(
         locations=tuple(dict.fromkeys(traced))[:MOST_QUOTES],
         message=message,
         evidence=tuple(quotes.values())[:MOST_QUOTES],
-        fix=fix or CAUSES[cause].fix,
-        lab=CAUSES[cause].lab,
+        fix=fix or ADVICE[cause].fix,
+        lab=lab_for(cause),
     )
 
 

@@ -1,90 +1,153 @@
-"""The rules, each a function from a Log to a Finding or None, in the order of cause before consequence."""
+"""Every rule, in the order of cause before consequence.
+
+A rule runs whenever the evidence holds what it needs and the job is in one of its states, whatever the
+source was. What recorded calls prove comes before what messages suggest, and a cause that a message states
+comes before the waits and deaths that follow from it.
+"""
 
 from collections.abc import Callable
-from dataclasses import replace
-from itertools import islice
+from dataclasses import dataclass
+from enum import Enum, auto
 
-from hanglab.diagnosis.calls import reported_mismatches
-from hanglab.diagnosis.delays import desync, ras, timeouts, watchdog
-from hanglab.diagnosis.failures import exceptions, gpus, kills, memory, nccl_reasons, unknown
-from hanglab.diagnosis.network import agreement, connections, interfaces
-from hanglab.diagnosis.startup import duplicates, hostnames, ports, rendezvous
-from hanglab.model.facts import Log
+from hanglab.diagnosis.analysis import Analysis, State
+from hanglab.diagnosis.calls import mismatches, reported_mismatches
+from hanglab.diagnosis.delays import desync, ras, stragglers, timeouts, watchdog
+from hanglab.diagnosis.explanation import Explanation
+from hanglab.diagnosis.failures import (
+    crashes,
+    exceptions,
+    gpus,
+    kills,
+    lost_threads,
+    memory,
+    nccl_reasons,
+    unknown,
+)
+from hanglab.diagnosis.network import (
+    agreement,
+    connections,
+    gloo_transport,
+    interfaces,
+    nccl_settings,
+    reachability,
+)
+from hanglab.diagnosis.startup import duplicates, hostnames, joining, ports, rendezvous
+from hanglab.messages.log import Log
+from hanglab.model.evidence import Observed
 from hanglab.model.findings import Finding
 
-Rule = Callable[[Log], Finding | None]
 
-# Each is a fault in itself, whatever else is wrong.
-FAULTS: tuple[Rule, ...] = (
-    interfaces.missing_interface,
-    ports.port_in_use,
-    duplicates.duplicate_ranks,
-    gpus.duplicate_gpu,
-    memory.shared_memory,
-    memory.locked_memory,
-    agreement.transports_differ,
-    agreement.versions_differ,
-    agreement.settings_differ,
-    interfaces.unreachable_address,
-    hostnames.unresolved_hostname,
-    reported_mismatches.unused_parameters,
-    reported_mismatches.group_rank_mixup,
-    gpus.missing_gpu,
-    exceptions.command_refused,
-    exceptions.rank_raised,
-    reported_mismatches.fingerprints_differ,
-    kills.rank_killed,
+class Role(Enum):
+    WHOLE = auto()  # the whole story: tried only while nothing is explained; later findings become warnings
+    FAULT = auto()  # a fault in itself, whatever else is wrong
+    SYMPTOM = auto()  # any fault above can bring it about, and it is then reported as a consequence
+
+
+@dataclass(frozen=True)
+class Rule:
+    find: Callable[[Analysis], Explanation | list[Explanation] | None]
+    needs: Observed
+    when: State
+    role: Role = Role.WHOLE
+
+
+CALLS = Observed.CALLS | Observed.STACKS | Observed.EXITS
+NETWORK = CALLS | Observed.SETTINGS
+
+ENDED = State.FINISHED | State.PARTLY_SEEN
+STUCK = State.GAVE_UP | State.LAUNCH_FAILED | State.DEADLOCKED | State.OUT_OF_TIME | State.WAITING
+MAY_HAVE_CRASHED = State.CRASHED | State.UNRECORDED
+IN_TROUBLE = STUCK | MAY_HAVE_CRASHED
+ALWAYS = IN_TROUBLE | ENDED | State.RUNNING
+
+
+def _logged(role: Role, find: Callable[[Log], Finding | None], when: State = IN_TROUBLE) -> Rule:
+    """A rule that needs only what the job printed."""
+
+    def explain(analysis: Analysis) -> Explanation | None:
+        finding = find(analysis.log)
+        return Explanation(finding) if finding else None
+
+    return Rule(explain, Observed.MESSAGES, when, role)
+
+
+RULES = (
+    # Ranks that can't reach each other, from their recorded hosts and settings.
+    Rule(lambda job: reachability.explain_unresolved(job.evidence), NETWORK, State.NO_OWN_ERROR),
+    Rule(lambda job: reachability.explain_missing_interface(job.evidence), NETWORK, State.NO_OWN_ERROR),
+    Rule(lambda job: gloo_transport.explain_families(job.evidence), NETWORK, State.NO_OWN_ERROR),
+    Rule(lambda job: gloo_transport.explain_interface_counts(job.evidence), NETWORK, State.NO_OWN_ERROR),
+    Rule(lambda job: reachability.explain_unreachable(job.evidence), NETWORK, State.NO_OWN_ERROR),
+    # What the recorded calls prove.
+    Rule(lambda job: stragglers.explain_late_arrival(job.ledger), CALLS, State.GAVE_UP),
+    Rule(lambda job: joining.explain_rendezvous(job.ledger), CALLS, STUCK | ENDED),
+    Rule(lambda job: lost_threads.explain_lost_thread(job.ledger, job.waits), CALLS, STUCK),
+    Rule(mismatches.explain_blocked_calls, CALLS, STUCK),
+    Rule(lambda job: mismatches.explain_disagreement(job.ledger, job.script), CALLS, ENDED),
+    Rule(lambda job: mismatches.explain_leftovers(job.ledger, job.script), CALLS, State.FINISHED),
+    Rule(crashes.own_errors, Observed.EXCEPTIONS, State.CRASHED),
+    # Causes that a message states.
+    _logged(Role.FAULT, interfaces.missing_interface),
+    _logged(Role.FAULT, ports.port_in_use),
+    _logged(Role.FAULT, duplicates.duplicate_ranks),
+    _logged(Role.FAULT, gpus.duplicate_gpu),
+    _logged(Role.FAULT, memory.shared_memory),
+    _logged(Role.FAULT, memory.locked_memory),
+    _logged(Role.FAULT, agreement.transports_differ),
+    _logged(Role.FAULT, agreement.versions_differ),
+    _logged(Role.FAULT, nccl_settings.logged_settings_differ),
+    _logged(Role.FAULT, interfaces.unreachable_address),
+    _logged(Role.FAULT, hostnames.unresolved_hostname),
+    _logged(Role.FAULT, reported_mismatches.unused_parameters),
+    _logged(Role.FAULT, reported_mismatches.group_rank_mixup),
+    _logged(Role.FAULT, gpus.missing_gpu),
+    Rule(crashes.mismatch_before_crash, CALLS, State.CRASHED),
+    _logged(Role.FAULT, exceptions.command_refused, MAY_HAVE_CRASHED),
+    _logged(Role.FAULT, exceptions.rank_raised, MAY_HAVE_CRASHED),
+    _logged(Role.FAULT, reported_mismatches.fingerprints_differ),
+    _logged(Role.FAULT, kills.rank_killed, MAY_HAVE_CRASHED),
+    # Failures of the GPU, the network and the rendezvous.
+    _logged(Role.SYMPTOM, gpus.cuda_failure),
+    _logged(Role.SYMPTOM, agreement.wire_mismatch),
+    _logged(Role.SYMPTOM, interfaces.unreachable_interface),
+    _logged(Role.SYMPTOM, connections.infiniband_error),
+    _logged(Role.SYMPTOM, connections.peer_unreachable),
+    _logged(Role.SYMPTOM, interfaces.gloo_mesh_failed),
+    _logged(Role.SYMPTOM, interfaces.socket_error_under_ray),
+    _logged(Role.SYMPTOM, rendezvous.never_filled),
+    _logged(Role.SYMPTOM, reported_mismatches.calls_differ),
+    _logged(Role.SYMPTOM, reported_mismatches.sizes_differ),
+    # Waits: first those that were recorded, then those that a timeout tells of.
+    Rule(stragglers.explain_straggler, CALLS, STUCK),
+    Rule(nccl_settings.recorded_settings_differ, NETWORK, IN_TROUBLE),
+    Rule(stragglers.explain_stall, CALLS, STUCK),
+    _logged(Role.SYMPTOM, timeouts.monitored_barrier),
+    _logged(Role.SYMPTOM, watchdog.calls_disagree),
+    _logged(Role.SYMPTOM, desync.desync_report),
+    _logged(Role.SYMPTOM, ras.process_gone),
+    _logged(Role.SYMPTOM, ras.ranks_behind),
+    _logged(Role.SYMPTOM, watchdog.collective_timeout),
+    _logged(Role.SYMPTOM, timeouts.gloo_timeout),
+    _logged(Role.SYMPTOM, timeouts.store_timeout),
+    _logged(Role.SYMPTOM, timeouts.watchdog_stuck),
+    _logged(Role.SYMPTOM, reported_mismatches.models_differ),
+    _logged(Role.SYMPTOM, gpus.unhandled_cuda_error),
+    _logged(Role.SYMPTOM, exceptions.native_exception, MAY_HAVE_CRASHED),
+    _logged(Role.SYMPTOM, kills.stopped_otherwise, MAY_HAVE_CRASHED),
+    # For wordings that no rule above knows. These go by an error's place or subject.
+    _logged(Role.WHOLE, nccl_reasons.nccl_reason),
+    _logged(Role.WHOLE, rendezvous.failed_while_joining),
+    _logged(Role.WHOLE, timeouts.store_wait),
+    Rule(stragglers.explain_unseen, CALLS, STUCK),
+    Rule(crashes.first_to_fail, Observed.EXCEPTIONS, ALWAYS),
+    _logged(Role.WHOLE, exceptions.first_exception, MAY_HAVE_CRASHED),
+    Rule(crashes.launcher_failed, Observed.EXITS, State.LAUNCH_FAILED),
+    # What can be said without a cause.
+    Rule(
+        unknown.nothing_seen,
+        Observed.EXITS,
+        State.PARTLY_SEEN | State.OUT_OF_TIME | State.WAITING | State.RUNNING,
+    ),
+    _logged(Role.WHOLE, unknown.too_little_evidence, State.UNRECORDED),
+    Rule(unknown.not_observed, Observed(0), ALWAYS, Role.FAULT),
 )
-# Any fault can bring these about, and each can bring about those below it.
-SYMPTOMS: tuple[Rule, ...] = (
-    gpus.cuda_failure,
-    agreement.wire_mismatch,
-    interfaces.unreachable_interface,
-    connections.infiniband_error,
-    connections.peer_unreachable,
-    interfaces.gloo_mesh_failed,
-    interfaces.socket_error_under_ray,
-    rendezvous.never_filled,
-    reported_mismatches.calls_differ,
-    reported_mismatches.sizes_differ,
-    timeouts.monitored_barrier,
-    watchdog.calls_disagree,
-    desync.desync_report,
-    ras.process_gone,
-    ras.ranks_behind,
-    watchdog.collective_timeout,
-    timeouts.gloo_timeout,
-    timeouts.store_timeout,
-    timeouts.watchdog_stuck,
-    reported_mismatches.models_differ,
-    gpus.unhandled_cuda_error,
-    exceptions.native_exception,
-    kills.stopped_otherwise,
-)
-# For wordings that no rule above knows. They go by an error's place or subject. The first one counts.
-FALLBACKS: tuple[Rule, ...] = (
-    nccl_reasons.nccl_reason,
-    rendezvous.failed_while_joining,
-    timeouts.store_wait,
-    exceptions.first_exception,
-)
-
-
-def diagnose(log: Log) -> list[Finding]:
-    findings: list[Finding] = []
-    for rule in (*FAULTS, *SYMPTOMS):
-        finding = rule(log)
-        if finding is None or any(finding.cause == earlier.cause for earlier in findings):
-            continue
-        if rule in SYMPTOMS and _errors(findings):
-            message = f"Probably a consequence of the above. {finding.message}"
-            finding = replace(finding, severity="warning", confidence="likely", message=message, fix=None)
-        findings.append(finding)
-    if not _errors(findings):
-        guesses = (rule(log) for rule in (*FALLBACKS, unknown.too_little_evidence))
-        findings += islice(filter(None, guesses), 1)
-    return sorted(findings, key=lambda finding: finding.severity != "error")
-
-
-def _errors(findings: list[Finding]) -> bool:
-    return any(finding.severity == "error" for finding in findings)

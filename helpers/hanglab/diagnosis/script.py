@@ -105,7 +105,7 @@ def _walk_scope(node: ast.AST) -> Iterator[ast.AST]:
             yield from _walk_scope(child)
 
 
-class Source:
+class Script:
     def __init__(self, texts: Mapping[str, str]) -> None:
         self._texts = texts
         self._trees: dict[str, ast.Module | None] = {}
@@ -189,14 +189,14 @@ def _parts_holding(node: ast.AST, line: int) -> Iterator[tuple[str, ast.AST]]:
                 yield part, child
 
 
-def parting_frames(one: Sequence[Frame], other: Sequence[Frame]) -> tuple[Frame, Frame] | None:
+def diverging_frames(one: Sequence[Frame], other: Sequence[Frame]) -> tuple[Frame, Frame] | None:
     """The outermost frames in which two stacks differ."""
     return next(((ours, theirs) for ours, theirs in zip(one, other, strict=False) if ours != theirs), None)
 
 
 def comes_first(one: Sequence[Frame], other: Sequence[Frame]) -> bool:
     """Whether `one` is above `other` in a function that both go through."""
-    if not (parting := parting_frames(one, other)):
+    if not (divergence := diverging_frames(one, other)):
         return False
-    ours, theirs = parting
+    ours, theirs = divergence
     return (ours.file, ours.function) == (theirs.file, theirs.function) and ours.line < theirs.line

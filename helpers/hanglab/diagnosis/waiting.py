@@ -1,4 +1,4 @@
-"""Who is held up by whom, and whether that is a deadlock."""
+"""Who is blocked by whom, and whether that is a deadlock."""
 
 import re
 from collections import defaultdict
@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from hanglab.diagnosis.failures.deaths import has_left, is_victim
 from hanglab.diagnosis.ledger import Ledger
 from hanglab.diagnosis.network.gloo_transport import explain_interface_counts
-from hanglab.diagnosis.script import Source
+from hanglab.diagnosis.script import Script
 from hanglab.diagnosis.startup import joining
-from hanglab.model.evidence import P2P_KINDS, Call, Evidence, Thread, Worker
+from hanglab.model.evidence import P2P_KINDS, RECENT_CALLS, Call, Evidence, Thread, Worker
 from hanglab.model.report import Wait
 
 SETTLE = 0.35  # seconds without movement, as each rank's own sampler counts them
@@ -19,13 +19,12 @@ ALWAYS_AWAITED_TIMEOUT = 5.0
 HANDLED_TIMEOUT = 300.0
 # `except Exception` around a whole job, with the default group's timeout, was not written for a deadlock.
 CASUALLY_HANDLED_TIMEOUT = 15.0
-RECENT_CALLS = 64
 _TIMEOUT_ERRORS = re.compile(r"\b(RuntimeError|TimeoutError|Dist\w*Error)\b")
 _ALL_ERRORS = re.compile(r"\b(Base)?Exception\b")
 
 
 @dataclass(frozen=True)
-class Hold:
+class Blocked:
     """A call that keeps a rank from going on. `awaited` is None if the ranks have all done their part."""
 
     call: Call
@@ -33,43 +32,44 @@ class Hold:
     thread: Thread | None = None
 
 
-def holds_of(worker: Worker, ledger: Ledger) -> list[Hold]:
+def blocked_calls(worker: Worker, ledger: Ledger) -> list[Blocked]:
     """For a living rank, one for each waiting thread. For a dead one, the call that it died in."""
+    behind = ledger.not_begun[worker.rank]
     if worker.ended is None and not worker.raised:
         waiting = [thread for thread in worker.threads if thread.waits]
-        behind = ledger.not_begun[worker.rank]
-        by_index = {call.index: call for call in worker.calls if call.index not in behind} if waiting else {}
-        found = (_first_held(ledger, [by_index[i] for i in t.waits if i in by_index], t) for t in waiting)
-        return [hold for hold in found if hold]
+        by_index = (
+            {call.index: call for call in worker.pending if call.index not in behind} if waiting else {}
+        )
+        found = (_first_blocked(ledger, [by_index[i] for i in t.waits if i in by_index], t) for t in waiting)
+        return list(filter(None, found))
     if not (worker.torn_down or is_victim(worker)) or has_left(worker):
         return []
-    recent = [
-        call for call in worker.calls[-RECENT_CALLS:] if call.index not in ledger.not_begun[worker.rank]
-    ]
+    recent = worker.calls[-RECENT_CALLS:]
     failed = [call for call in recent if call.error and call.op.group not in ledger.abandoned]
-    hold = _first_held(ledger, failed or [call for call in recent if call.finished is None], None)
-    return [hold] if hold and (hold.awaited is not None or failed) else []
+    calls = failed or [call for call in worker.pending if call.finished is None]
+    last = _first_blocked(ledger, [call for call in calls if call.index not in behind], None)
+    return [last] if last and (last.awaited is not None or failed) else []
 
 
-def _first_held(ledger: Ledger, calls: Sequence[Call], thread: Thread | None) -> Hold | None:
+def _first_blocked(ledger: Ledger, calls: Sequence[Call], thread: Thread | None) -> Blocked | None:
     # DDP's earlier calls stay open in the record, so those made from the thread's present line come first.
     here = tuple(frame for frame in thread.stack if frame.user) if thread else ()
     for call in sorted(calls, key=lambda call: not (call.site.via and call.site.frames == here)):
         if (awaited := ledger.awaited(call)) is not None:
-            return Hold(call, awaited, thread)
-    return Hold(calls[-1], None, thread) if calls else None
+            return Blocked(call, awaited, thread)
+    return Blocked(calls[-1], None, thread) if calls else None
 
 
-def merge(holds: Iterable[Hold]) -> list[Wait]:
+def merge(blocked: Iterable[Blocked]) -> list[Wait]:
     """Ranks that wait in the same call on the same line become one Wait."""
-    alike: defaultdict[Hashable, list[Hold]] = defaultdict(list)
-    for hold in holds:
-        call = hold.call
+    alike: defaultdict[Hashable, list[Blocked]] = defaultdict(list)
+    for one in blocked:
+        call = one.call
         owner = call.rank if call.op.kind in P2P_KINDS else None
-        alike[call.op, call.seq, call.site, owner].append(hold)
+        alike[call.op, call.seq, call.site, owner].append(one)
     return [
         Wait(
-            tuple(hold.call.rank for hold in same),
+            tuple(one.call.rank for one in same),
             same[0].call,
             same[0].awaited or (),
             any_of=same[0].call.op.kind == "recv" and same[0].call.op.peer is None,
@@ -78,7 +78,7 @@ def merge(holds: Iterable[Hold]) -> list[Wait]:
     ]
 
 
-def is_deadlocked(ledger: Ledger, holds: Mapping[int, list[Hold]], source: Source) -> bool:
+def is_deadlocked(ledger: Ledger, blocked: Mapping[int, list[Blocked]], script: Script) -> bool:
     """Nobody can act, so no wait that lacks a partner now will ever get one."""
     evidence = ledger.evidence
     living = [worker for worker in evidence.workers if worker.ended is None]
@@ -91,8 +91,8 @@ def is_deadlocked(ledger: Ledger, holds: Mapping[int, list[Hold]], source: Sourc
     if any(rank not in ledger.workers for rank in range(evidence.world_size or 0)):
         return False
     return all(
-        len(holds[worker.rank]) == sum(thread.state == "waiting" for thread in worker.threads)
-        and all(h.awaited is not None and not _may_expire(h, worker, source) for h in holds[worker.rank])
+        len(blocked[worker.rank]) == sum(thread.state == "waiting" for thread in worker.threads)
+        and all(h.awaited is not None and not _may_expire(h, worker, script) for h in blocked[worker.rank])
         for worker in living
     )
 
@@ -121,22 +121,22 @@ def _all_settled(evidence: Evidence, living: Sequence[Worker], seconds: float) -
     )
 
 
-def _may_expire(hold: Hold, worker: Worker, source: Source) -> bool:
-    thread = hold.thread
-    limit = (thread and thread.timeout) or hold.call.op.timeout
+def _may_expire(one: Blocked, worker: Worker, script: Script) -> bool:
+    thread = one.thread
+    limit = (thread and thread.timeout) or one.call.op.timeout
     if thread is None or limit is None or limit > HANDLED_TIMEOUT or worker.still_for > 2 * limit + 5:
         return False
-    blocks = source.around(thread.stack)
-    deliberate = limit <= CASUALLY_HANDLED_TIMEOUT or bool(thread.timeout) or not hold.call.op.group.default
+    blocks = script.around(thread.stack)
+    deliberate = limit <= CASUALLY_HANDLED_TIMEOUT or bool(thread.timeout) or not one.call.op.group.default
     return (
         limit <= ALWAYS_AWAITED_TIMEOUT
-        or hold.call.op.kind == "monitored_barrier"  # its whole purpose is the error that it raises
+        or one.call.op.kind == "monitored_barrier"  # its whole purpose is the error that it raises
         or any(block.catches(_TIMEOUT_ERRORS) for block in blocks)
         or (deliberate and any(block.catches(_ALL_ERRORS) for block in blocks))
     )
 
 
-def knots(waits: Sequence[Wait]) -> list[set[int]]:
+def wait_cycles(waits: Sequence[Wait]) -> list[set[int]]:
     """Sets of ranks that wait only for each other. Everyone else who waits is queued behind one of them.
 
     These are the wait-for graph's sink components. Waits are nodes too, which keeps the edges linear in

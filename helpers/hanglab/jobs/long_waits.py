@@ -32,8 +32,8 @@ class LongWaits:
         self._next_check = time.monotonic() + LONG_WAIT - (waited if waited < LONG_WAIT else 0.0)
         if waited < LONG_WAIT:
             return
-        _, verdict = diagnose_command(jobs())
-        sites = {wait.call.site for wait in verdict.waits}
-        if (verdict.outcome == "unknown" or len(verdict.jobs) > 1) and not sites <= self._told:
+        report = diagnose_command(jobs())
+        sites = {wait.call.site for wait in report.waits}
+        if (report.outcome == "unknown" or len(report.jobs) > 1) and not sites <= self._told:
             self._told |= sites
-            self._tell(f"A call has waited for {waited:.0f} s. {verdict.findings[0].message}")
+            self._tell(f"A call has waited for {waited:.0f} s. {report.findings[0].message}")

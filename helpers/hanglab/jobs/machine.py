@@ -10,10 +10,9 @@ from importlib import metadata
 
 from hanglab.jobs import devices, runner
 from hanglab.jobs.placement import obstacle_to_virtual_hosts
-from hanglab.model.errors import HanglabError
+from hanglab.model.errors import HanglabError, install_hint
 from hanglab_launchers.probe import record_files, support
 
-INSTALL = "Run `make install` in the checkout, or `pip install '.{extra}'` there."
 _VERSIONS = "import platform, torch; print(platform.python_version(), torch.__version__)"
 
 
@@ -30,7 +29,7 @@ def check_machine(python: str | None = None) -> list[Check]:
     """`python` is the interpreter of the jobs to be watched; by default the one on PATH."""
     if python and not shutil.which(python):
         raise HanglabError(f"There is no program {python}. Give --python the job's Python interpreter.")
-    torch = _packages("torch", ["torch"], "every job", required=True)
+    torch = _packages("torch", ["torch"], "`hanglab run` and the labs")
     return [
         Check("python", True, f"{platform.python_version()} on {platform.system()}, {os.cpu_count()} cores"),
         torch,
@@ -39,17 +38,17 @@ def check_machine(python: str | None = None) -> list[Check]:
         *([_gloo(), *_gpus()] if torch.ok else []),
         _packages("notebooks", ["jupyterlab", "ipywidgets", "matplotlib", "papermill"], "the lessons"),
         _virtual_hosts(),
-        _packages("ray", ["ray"], "lab 4", extra="[ray]"),
+        _packages("ray", ["ray"], "lab 4", extra="ray"),
     ]
 
 
-def _packages(name: str, packages: list[str], use: str, *, extra: str = "", required: bool = False) -> Check:
+def _packages(name: str, packages: list[str], use: str, extra: str = "course") -> Check:
     try:
         versions = ", ".join(f"{package} {metadata.version(package)}" for package in packages)
     except metadata.PackageNotFoundError as missing:
         detail = f"{missing.name} is not installed, and is needed for {use}."
-        return Check(name, False, detail, INSTALL.format(extra=extra), required)
-    return Check(name, True, versions, required=required)
+        return Check(name, False, detail, install_hint(extra))
+    return Check(name, True, versions)
 
 
 def _observable(python: str, *, is_chosen: bool) -> Check:

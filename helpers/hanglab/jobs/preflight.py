@@ -1,7 +1,6 @@
 """Refuses a job that can't start, before any process does."""
 
 import ast
-import importlib.util
 import math
 import re
 import shutil
@@ -28,10 +27,6 @@ def check_job(job: Job) -> None:
             raise HanglabError(f"There is no program {job.script} to run. Check its name, its mode and PATH.")
     elif not job.module:
         check_script((job.cwd or Path()) / job.script)
-    if importlib.util.find_spec("torch") is None:
-        raise HanglabError(
-            "torch is not installed in this environment. Run `make install`, or install torch."
-        )
 
 
 def check_timeout(timeout: object) -> None:

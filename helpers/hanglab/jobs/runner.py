@@ -15,7 +15,7 @@ from hanglab.jobs.preflight import check_job, check_timeout
 from hanglab.jobs.ray_clusters import Starting
 from hanglab.jobs.results import Run
 from hanglab.jobs.supervisor import OnProgress, OnReport, Policy, Supervisor
-from hanglab.model.errors import HanglabError
+from hanglab.model.errors import HanglabError, require
 from hanglab_launchers import torchrun
 from hanglab_launchers.process import warm_client
 from hanglab_launchers.process.launch import LaunchError
@@ -70,6 +70,7 @@ def watch(command: Sequence[str], folder: Path | None, policy: Policy) -> Run:
 
 
 def choose_device(requested: str, nproc: int, *, may_share_gpu: bool = True) -> devices.DeviceChoice:
+    require("Running a job", "torch")
     return devices.choose(requested, nproc, may_share_gpu=may_share_gpu, self_test=self_test)
 
 

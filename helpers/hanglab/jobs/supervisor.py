@@ -22,14 +22,14 @@ from hanglab.jobs.notices import say
 from hanglab.jobs.recording import Recording
 from hanglab.jobs.results import Run
 from hanglab.model.evidence import Evidence, Stop
-from hanglab.model.report import Verdict
+from hanglab.model.report import Report
 from hanglab.sources import node_files
 from hanglab.sources.run_folders import jobs_of
 from hanglab_launchers.probe import layout, record_files
 from hanglab_launchers.process import inspection
 from hanglab_launchers.process.launch import Launch, LaunchError
 
-OnProgress = Callable[[Evidence, Verdict], None]
+OnProgress = Callable[[Report], None]
 # The flag is false if this node or another has already reported the same.
 OnReport = Callable[[Run, bool], None]
 Records = dict[Path, dict[str, Any]]  # by node folder
@@ -161,19 +161,19 @@ class Supervisor:
         records = self._records(with_output=False)
         jobs = jobs_of(list(records.values()))
         running = [job for job in jobs if any(worker.ended is None for worker in job.workers)]
-        evidence, verdict = diagnose_command(running or jobs)
+        report = diagnose_command(running or jobs)
         # Looking must stay cheap beside the job, however many ranks and calls there are.
-        self._next_look = now + max(5 * (time.monotonic() - now), self._pause(evidence))
+        self._next_look = now + max(5 * (time.monotonic() - now), self._pause(report.evidence))
         if policy.on_progress:
-            policy.on_progress(evidence, verdict)
-        hung = verdict.outcome == "hang" and self._recording.is_whole()
+            policy.on_progress(report)
+        hung = report.outcome == "hang" and self._recording.is_whole()
         is_news, self._hung = hung and not self._hung, records if hung else {}
         # One job that still makes progress is worth more than the others' time.
-        if not policy.stops_stuck_jobs or any(job.outcome not in ("hang", "crash") for job in verdict.jobs):
+        if not policy.stops_stuck_jobs or any(job.outcome not in ("hang", "crash") for job in report.jobs):
             if is_news:
                 self._report(self._run_of(self._to_freeze()))
             return None
-        if verdict.outcome == "crash" and not policy.may_restart:
+        if report.outcome == "crash" and not policy.may_restart:
             are_stuck = all(survivors_are_stuck(job, LAUNCHER_GRACE) for job in running or jobs)
             return "failed" if are_stuck and self._recording.is_whole() else None
         return "hang" if hung else None
@@ -305,14 +305,14 @@ class Supervisor:
 
     def _run_of(self, records: Records) -> Run:
         try:
-            evidence, verdict = diagnose_command(jobs_of(list(records.values())))
+            report = diagnose_command(jobs_of(list(records.values())))
         except Exception as error:  # the job's own status must get through, whatever is wrong with its record
             unread = {"ranks": [], "gaps": [f"hanglab could not read the job's record: {error!r}."]}
-            evidence, verdict = diagnose_command(jobs_of([records[self._node] | unread]))
+            report = diagnose_command(jobs_of([records[self._node] | unread]))
         if self._recording.earlier_nodes():
             earlier = "The run folder also holds an earlier run. `hanglab show` reports on both."
-            evidence.notes = [*evidence.notes, earlier]
-        return Run(evidence, verdict, self._recording.folder, self._launch.status)
+            report.evidence.notes = [*report.evidence.notes, earlier]
+        return Run(report, self._recording.folder, self._launch.status)
 
     def _report(self, run: Run) -> Run:
         if self._policy.on_report:

@@ -6,7 +6,8 @@ from typing import TypeVar
 
 from hanglab.messages import lines
 from hanglab.messages.addresses import interfaces, is_address
-from hanglab.model.facts import Fact, File, Log
+from hanglab.messages.log import Log
+from hanglab.model.facts import Fact, File
 
 Key = TypeVar("Key", bound=Hashable)
 

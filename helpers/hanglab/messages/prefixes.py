@@ -1,7 +1,8 @@
 """Who wrote a line, read from the prefixes that launchers and NCCL stack in front of it."""
 
 import re
-from dataclasses import dataclass, field
+
+from hanglab.model.facts import Speaker
 
 _GLOBAL_RANK = re.compile(r"\[rank(\d{1,6})\]")  # "[Rank 1]" is a rank within some group
 _MPI_RANK = re.compile(r"\[\d+,(\d{1,6})\]<std(?:out|err)>")
@@ -16,17 +17,6 @@ _RETYPED_FRAME = re.compile(
 _CLOCK = re.compile(r"(?:[\d.-]{6,10}[T_-])?\d\d?")
 _PDSH_HOST = re.compile(r"(\d+(?:\.\d+){3}|(?=[a-z.-]{1,63}\d)[a-z][a-z\d.-]{0,62}): ")
 _TASK = re.compile(r"^\d+: |\[(?:default|trainer)?[\d|]+\]:")
-
-
-@dataclass(frozen=True, slots=True)
-class Speaker:
-    host: str | None = None
-    alias: str | None = None  # the launcher's name for the host, often an address
-    pid: str | None = None
-    rank: int | None = None  # global
-    task: str = ""  # srun's and torchrun's labels: they tell processes apart, but are not global ranks
-    ray: bool = False
-    device: str = field(default="", compare=False)  # one process may speak from several
 
 
 def speaker(lead: str) -> Speaker:

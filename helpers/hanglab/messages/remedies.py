@@ -9,8 +9,9 @@ BAD_KERNEL = (
 )
 BAD_GPU = "Look for Xid or amdgpu errors in that host's dmesg. If one GPU fails repeatedly, leave it out."
 
+_OUT_OF_GPU_MEMORY = r"(?:CUDA|HIP)(?: error:)? out of memory"
 _REMEDIES = {
-    r"(?:CUDA|HIP)(?: error:)? out of memory": GPU_FULL,
+    _OUT_OF_GPU_MEMORY: GPU_FULL,
     r"illegal memory access|device-side assert|Memory access fault": BAD_KERNEL,
     r"uncorrectable (?:ECC|NVLink)|GPU Hang": BAD_GPU,
     r"mark a variable ready only once": (
@@ -35,3 +36,7 @@ _REMEDIES = {
 def remedy(message: str) -> str | None:
     text = "".join(message.split())  # a wrap may have eaten a space, or added one
     return next((fix for words, fix in _REMEDIES.items() if re.search(words.replace(" ", ""), text)), None)
+
+
+def is_gpu_full(message: str) -> bool:
+    return bool(re.search(_OUT_OF_GPU_MEMORY.replace(" ", ""), "".join(message.split())))

@@ -6,16 +6,17 @@ from collections.abc import Iterator
 from itertools import accumulate
 
 from hanglab.messages import lines
-from hanglab.messages.training_lines import Landmarks
-from hanglab.model.facts import Fact, File, Log, Part
+from hanglab.messages.log import Log
+from hanglab.messages.training_lines import TrainingLines
+from hanglab.model.facts import Fact, File, Part
 
 Process = tuple[str | None, str]
 
 
-def divide(file: File, facts: list[Fact], landmarks: Landmarks, last_line: int) -> None:
+def divide(file: File, facts: list[Fact], training_lines: TrainingLines, last_line: int) -> None:
     """Gives the file its parts. `facts` are its own, in order."""
-    training = sorted(landmarks.training)
-    starts = [1, *_unspanned(sorted({*landmarks.breaks, *_restarts(facts, training)} - {1}), facts)]
+    training = sorted(training_lines.numbers)
+    starts = [1, *_unspanned(sorted({*training_lines.breaks, *_restarts(facts, training)} - {1}), facts)]
     for first, following in zip(starts, [*starts[1:], last_line + 1], strict=True):
         trained = _last_before(training, following)
         file.parts.append(Part(first, following - 1, trained if trained >= first else 0))

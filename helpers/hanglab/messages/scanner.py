@@ -11,7 +11,7 @@ from typing import NamedTuple
 from hanglab.messages.cues import CueIndex
 from hanglab.messages.passage import AHEAD, BEHIND, Match, Passage
 from hanglab.messages.signature import Signature, squeeze
-from hanglab.messages.training_lines import Landmarks
+from hanglab.messages.training_lines import TrainingLines
 
 # A longer line is read as if it had been wrapped, which bounds the text that any pattern sees.
 LONGEST_LINE = 1000
@@ -36,7 +36,7 @@ class Scanner:
     def __init__(self, signatures: Sequence[Signature]) -> None:
         self.has_text = False
         self.last_line = 0
-        self.landmarks = Landmarks()
+        self.training_lines = TrainingLines()
         self.ranks: set[int] = set()
         self._order = {signature: place for place, signature in enumerate(signatures)}
         self._by_cue: dict[bytes, list[Signature]] = defaultdict(list)
@@ -54,8 +54,6 @@ class Scanner:
             self._pending += block
             if len(self._pending) >= BATCH:
                 yield from self._batch(final=False)
-
-    def finish(self) -> Iterator[Found]:
         if self._number == 1 and b"\n" not in self._pending:
             self._pending = self._pending.replace(b"\r", b"\n")  # line ends, then, and no progress bar
         yield from self._batch(final=True)
@@ -70,7 +68,7 @@ class Scanner:
         # Without their numbers a training log's lines are a handful, so most batches are dismissed here.
         digest = b"".join(dict.fromkeys(squeezed))
         whole_lines = data if final else data[: len(data) - len(lines[-1] if lines else b"")]
-        self.landmarks.read(whole_lines, self._number)
+        self.training_lines.read(whole_lines, self._number)
 
         number, counted = self._number, 0
         for index, signatures in sorted(self._cued(squeezed, digest).items()):

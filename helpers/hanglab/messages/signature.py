@@ -3,7 +3,10 @@
 import re
 import string
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
+
+from hanglab.model.facts import Kind
 
 RANK = r"\d{1,6}(?!\d)"  # bounded, because rules build sets as large as the world
 Keep = Literal["distinct", "all", "first"]
@@ -18,12 +21,19 @@ def squeeze(text: bytes) -> bytes:
 
 
 @dataclass(frozen=True, eq=False)
-class Signature:
+class Signature(Kind):
     cues: tuple[bytes, ...]
-    patterns: tuple[re.Pattern[str], ...]
-    failure: bool
+    expressions: tuple[str, ...]
     keep: Keep
     next_line: bool
+
+    @cached_property
+    def patterns(self) -> list[re.Pattern[str]]:
+        """Compiled on first use, since most logs need only a few of the catalogue's."""
+        return [re.compile(one.replace(" ", r"\s*"), re.IGNORECASE | re.DOTALL) for one in self.expressions]
+
+    def search(self, text: str) -> re.Match[str] | None:
+        return next(filter(None, (pattern.search(text) for pattern in self.patterns)), None)
 
 
 SIGNATURES: list[Signature] = []
@@ -44,11 +54,7 @@ def signature(
     next_line: the line only announces the one below it, which becomes the field "next".
     """
     made = Signature(
-        tuple(squeeze(cue.encode()) for cue in cues.split("|")),
-        tuple(re.compile(one.replace(" ", r"\s*"), re.IGNORECASE | re.DOTALL) for one in patterns),
-        failure,
-        keep,
-        next_line,
+        failure, tuple(squeeze(cue.encode()) for cue in cues.split("|")), patterns, keep, next_line
     )
     SIGNATURES.append(made)
     return made

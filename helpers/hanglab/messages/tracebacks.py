@@ -4,8 +4,7 @@ import re
 from dataclasses import replace
 
 from hanglab.messages import lines
-from hanglab.messages.prefixes import Speaker
-from hanglab.model.facts import Fact, Trace
+from hanglab.model.facts import Fact, Speaker, Trace
 
 MESSAGE_LINES = 4  # NCCL puts its own words a few lines below the exception
 MOST_PROCESSES = 50_000

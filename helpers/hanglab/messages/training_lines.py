@@ -32,27 +32,27 @@ _BREAKS = [re.compile(one) for one in (b"```", rb"\$ " + _COMMAND, rb"# (?<=\S# 
 _NCCL_START = re.compile(b"Bootstrap")
 
 
-class Landmarks:
+class TrainingLines:
     """Line numbers. Stretches of a source may be given twice, as the scanner's batches overlap."""
 
     def __init__(self) -> None:
         self.breaks: set[int] = set()  # code fences and shell commands
-        self.training: set[int] = set()  # the last such line before each break or start of NCCL, at least
+        self.numbers: set[int] = set()  # the last such line before each break or start of NCCL, at least
         self._counters: dict[bytes, tuple[bytes, int]] = {}
 
     def read(self, data: bytes, number: int) -> None:
         """`number` is that of the first line."""
         breaks = {found.start() for pattern in _BREAKS for found in pattern.finditer(data)}
         cuts = breaks | {found.start() for found in _NCCL_START.finditer(data)}
-        if len(self.breaks) + len(self.training) + len(cuts) > MOST_KEPT:  # no paste, then
-            self.training, breaks, cuts = {max(self.training, default=0)}, set(), set()
+        if len(self.breaks) + len(self.numbers) + len(cuts) > MOST_KEPT:  # no paste, then
+            self.numbers, breaks, cuts = {max(self.numbers, default=0)}, set(), set()
         for start, end in pairwise(sorted({0, *cuts, len(data)})):
             if start in breaks:
                 self.breaks.add(number)
             stretch = data[start:end]
             for skipped in (len(stretch) - TAIL, 0) if len(stretch) > TAIL else (0,):
                 if line := self._last_training(stretch, skipped, number):
-                    self.training.add(line)
+                    self.numbers.add(line)
                     break
             number += stretch.count(b"\n")
 

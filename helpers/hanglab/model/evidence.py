@@ -1,15 +1,51 @@
 """What was observed of a job. Plain data: diagnosis and the views read it, nothing here judges it."""
 
 import signal
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import Flag, StrEnum, auto
 from typing import Literal
+
+from hanglab.model.facts import Facts
 
 Shape = tuple[int, ...]
 P2P_KINDS = frozenset({"send", "recv"})
 CREATION_KINDS = frozenset({"init_process_group", "new_group"})
+RECENT_CALLS = 64
 TAG_SLOTS = 1024  # messages are numbered within their tag modulo this
 ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+
+
+class Observed(Flag):
+    """What a source recorded. Of anything else, that the evidence holds none proves nothing."""
+
+    CALLS = auto()  # every call of the ranks in `workers`, and which of them are pending
+    STACKS = auto()  # what each of their threads was doing
+    EXITS = auto()  # which of them have ended, and how
+    EXCEPTIONS = auto()  # the exceptions that ended them
+    SETTINGS = auto()  # their hosts, interfaces and variables
+    MESSAGES = auto()  # what the job printed, as facts
+
+
+PROBED = Observed.CALLS | Observed.STACKS | Observed.EXITS | Observed.EXCEPTIONS | Observed.SETTINGS
+
+
+class Via(StrEnum):
+    """The part of torch that made a call for the user. The values are stored in run folders."""
+
+    DDP_CONSTRUCTOR = "the DDP constructor"
+    DDP_FORWARD = "DDP forward"
+    DDP_BACKWARD = "DDP backward"
+    BACKWARD = "backward"
+    JOIN = "Join"
+    FSDP = "FSDP"
+    FSDP2 = "FSDP2"
+    DTENSOR = "DTensor"
+    DEVICE_MESH = "DeviceMesh"
+    PIPELINE = "a pipeline schedule"
+    CHECKPOINT = "distributed checkpoint"
+    FUNCTIONAL = "a functional collective"
+    SYNC_BATCH_NORM = "SyncBatchNorm"
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,7 +62,7 @@ class Site:
 
     frames: tuple[Frame, ...] = ()  # the user's frames, outermost first
     api: str | None = None  # the torch.distributed function called, such as "all_gather_object"
-    via: str | None = None  # what made the call for the user, such as "DDP forward" or "FSDP2"
+    via: Via | None = None
     handling: "Raised | None" = None  # the exception in flight, for a call in an except or finally block
 
 
@@ -68,7 +104,7 @@ class Call:
     started: float  # seconds since the epoch, on the rank's own clock
     finished: float | None = None  # None while pending, and for calls that torch waits for in C++
     error: str | None = None
-    step: int = 0  # DDP training forwards that this rank had made
+    step: int = 0  # this rank's training steps so far: its forwards under DDP, or else its optimizer's steps
     source: int | None = None  # who really sent to a receive from any source
 
 
@@ -141,6 +177,13 @@ class Worker:
     tallies: Sequence[Tally] = field(default=(), repr=False)
 
     @property
+    def pending(self) -> list[Call]:
+        """The calls that a thread waits in, and the recent ones that were not seen to finish."""
+        waited = {index for thread in self.threads for index in thread.waits}
+        recent = {call.index for call in self.calls[-RECENT_CALLS:] if call.finished is None}
+        return [call for call in self.calls if call.index in waited or call.index in recent]
+
+    @property
     def stack(self) -> tuple[Frame, ...]:
         """Where the rank raised, or else where its main thread was last seen."""
         if self.raised:
@@ -160,7 +203,11 @@ class Stop:
 class Evidence:
     """One job: a set of ranks that meet in init_process_group. One command may hold several."""
 
-    workers: Sequence[Worker]  # by rank; a rank repeats only when two processes claimed it
+    observed: Observed = PROBED
+    gaps: Sequence[str] = ()  # why a run's record is incomplete
+    workers: Sequence[Worker] = ()  # by rank; a rank repeats only when two processes claimed it
+    facts: Facts = field(default_factory=Facts)
+    mentioned_ranks: Collection[int] = ()  # those that only a message tells of
     world_size: int | None = None
     device: str | None = None
     backend: str | None = None
@@ -177,9 +224,16 @@ class Evidence:
     launcher_settings: Mapping[str, str] = field(default_factory=dict)  # a driver's allow-listed environment
     all_started: bool = False  # no process is left that could still join as a rank
     notes: Sequence[str] = ()  # for the reader, such as a fallback that was taken
-    gaps: Sequence[str] = ()  # why parts were not recorded. If there are any, a missing call proves nothing
     is_child: bool = False  # started by a rank of another job, as a process-based checkpointer is
     is_repeated: bool = False  # the same program was started again after it, by a restart or a requeue
+
+    @property
+    def ranks(self) -> set[int]:
+        return {*self.mentioned_ranks, *(worker.rank for worker in self.workers)}
+
+    @property
+    def is_only_logs(self) -> bool:
+        return self.observed == Observed.MESSAGES
 
     def source_line(self, file: str, line: int) -> str | None:
         lines = self.sources.get(file, "").split("\n")

@@ -1,14 +1,17 @@
-"""The result of diagnosing evidence."""
+"""Evidence with its diagnosis. Every view draws one of these, whatever the source was."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
+from typing import Any
 
-from hanglab.model.evidence import Call
-from hanglab.model.findings import Finding, JobSummary, Outcome
+from hanglab.model.evidence import Call, Evidence
+from hanglab.model.findings import Finding, Outcome
+
+RESULT_SCHEMA = 1
 
 
 @dataclass(frozen=True)
 class Wait:
-    """Ranks held up in the same call, and the ranks that have not made the matching one."""
+    """Ranks blocked in the same call, and the ranks that have not made the matching one."""
 
     ranks: tuple[int, ...]
     call: Call  # as the first of `ranks` made it
@@ -17,9 +20,62 @@ class Wait:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class HostRow:
+    """A row of the table of hosts. What the logs don't say is empty."""
+
+    name: str
+    ranks: tuple[int, ...] = ()
+    interface: str = ""
+    address: str = ""
+    transport: str = ""
+    version: str = ""
+    stage: str = ""
+    odd: frozenset[str] = field(default_factory=frozenset)  # names of the fields that stand out
+
+
+@dataclass(frozen=True)
+class JobSummary:
+    """One of the jobs that a command held. They are numbered from 1, in the order in which they started."""
+
+    number: int
     outcome: Outcome
-    findings: tuple[Finding, ...] = ()
-    divergence: tuple[Call, ...] = ()  # where the ranks first parted: at most one call a rank
+    world_size: int | None
+    is_child: bool
+
+
+@dataclass(frozen=True)
+class Report:
+    evidence: Evidence
+    outcome: Outcome = "unknown"
+    findings: tuple[Finding, ...] = ()  # root cause first
+    divergence: tuple[Call, ...] = ()  # the first calls that did not match: at most one a rank
     waits: tuple[Wait, ...] = ()
+    hosts: tuple[HostRow, ...] = ()
     jobs: tuple[JobSummary, ...] = ()  # every job of the command, this one included
+
+    @property
+    def exit_status(self) -> int:
+        has_errors = any(finding.severity == "error" for finding in self.findings)
+        return int(has_errors or self.outcome not in ("ok", "unknown"))
+
+    def to_json(self) -> dict[str, Any]:
+        evidence = self.evidence
+        return {
+            "schema": RESULT_SCHEMA,
+            "outcome": self.outcome,
+            "device": evidence.device,
+            "backend": evidence.backend,
+            "torch": evidence.torch,
+            "world_size": evidence.world_size,
+            "observed_ranks": sorted(evidence.ranks),
+            "notes": list(evidence.notes),
+            "jobs": [asdict(job) for job in self.jobs],
+            "findings": [
+                {
+                    key: list(value) if isinstance(value, tuple) else value
+                    for key, value in asdict(one).items()
+                }
+                | {"cause": str(one.cause)}
+                for one in self.findings
+            ],
+        }

@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import Any
 
-from hanglab.model.evidence import Call, Frame, Group, Operation, Raised, Site, Tally
+from hanglab.model.evidence import Call, Frame, Group, Operation, Raised, Site, Tally, Via
 
 
 class Decoder:
@@ -58,7 +58,7 @@ class Decoder:
         if text not in self._sites:
             stack, api, via, *handling = row
             raised = [Raised(one["type"], one["message"], frames(one["stack"])) for one in handling]
-            self._sites[text] = Site(frames(stack), api, via, *raised)
+            self._sites[text] = Site(frames(stack), api, Via(via) if via else None, *raised)
         return self._sites[text]
 
     def _group(self, row: list[Any], default_backend: str) -> Group:

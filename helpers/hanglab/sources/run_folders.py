@@ -1,15 +1,17 @@
 """Reads the nodes of a run into evidence, one Evidence for each job that the run held."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from hanglab.model.errors import HanglabError
-from hanglab.model.evidence import ENDING_SIGNALS, Evidence, Stop
+from hanglab.model.evidence import ENDING_SIGNALS, PROBED, Evidence, Observed, Stop
 from hanglab.model.garbage import without_collection
 from hanglab.sources import node_files
 from hanglab.sources.call_records import Decoder
 from hanglab.sources.job_sorting import Job, Process, sort_into_jobs
+from hanglab.sources.output import facts_of
 from hanglab.sources.worker_records import read_worker, start_time
 from hanglab_launchers.probe import layout
 
@@ -96,6 +98,8 @@ def _evidence(job: Job, jobs: Sequence[Job], nodes: Sequence[Json]) -> Evidence:
         is_child=job.parent is not None,
         is_repeated=any(_repeats(other, job) for other in jobs),
     )
+    # With gaps, a call or an exit that is missing may just be unrecorded.
+    evidence.observed = Observed.MESSAGES | (Observed.EXCEPTIONS if evidence.gaps else PROBED)
     # How the command ended is part of its last job only.
     if _was_over_first(job, jobs, nodes):
         evidence.stop_reason, evidence.stop = "finished", _stop(life, nodes, None)
@@ -103,6 +107,8 @@ def _evidence(job: Job, jobs: Sequence[Job], nodes: Sequence[Json]) -> Evidence:
         statuses = [node.get("launcher_status") for node in nodes]
         evidence.launcher_status = next(filter(None, statuses), statuses[0])
         evidence.stop = _stop(life, nodes, evidence.launcher_status)
+    # What the launcher printed can't be divided among several jobs.
+    evidence.facts = facts_of(evidence if len(jobs) < 2 else replace(evidence, launcher_output=""))
     return evidence
 
 

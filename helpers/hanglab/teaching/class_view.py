@@ -7,10 +7,10 @@ from rich.console import Console
 from rich.table import Table
 
 from hanglab.course.learner.states import State
-from hanglab.course.widgets.cells import STATES, cell, state_chip, state_text
+from hanglab.course.widgets.cells import STATES, state_chip, state_text
 from hanglab.teaching.overview import LabSummary, Learner, Overview
+from hanglab.views.console import as_text, cell
 from hanglab.views.markup import Content, Html, aside, chip, fold, join, prose, table, tag
-from hanglab.views.terminal import as_text
 from hanglab.views.text import count, one_line
 from hanglab.views.view import View
 
@@ -26,7 +26,7 @@ def class_view(overview: Overview) -> View:
             tag("b", _headline(overview)),
             " ",
             _basis(overview),
-            cls=f"banner {'held' if stuck else 'busy'}",
+            cls=f"banner {'warn' if stuck else 'busy'}",
         ),
         _notes_box("Regrading disagrees with the progress file", list(_disputes(overview))),
         _notes_box("Not read", overview.problems),
@@ -127,7 +127,7 @@ def _head(headings: tuple[str, ...]) -> Html:
 def _notes_box(heading: str, lines: list[str]) -> Html | None:
     listed = tag("ul", (tag("li", line) for line in lines))
     return (
-        tag("div", fold(f"{heading}: {len(lines)}", listed, is_open=True), cls="box held") if lines else None
+        tag("div", fold(f"{heading}: {len(lines)}", listed, is_open=True), cls="box warn") if lines else None
     )
 
 
@@ -141,7 +141,7 @@ def _learner_row(overview: Overview, learner: Learner) -> Html:
         str(learner.hints),
         _last_active(learner),
     ]
-    return tag("tr", (tag("td", content) for content in cells), cls="held" if why else None)
+    return tag("tr", (tag("td", content) for content in cells), cls="warn" if why else None)
 
 
 def _lab_row(overview: Overview, summary: LabSummary) -> Html:
@@ -157,7 +157,7 @@ def _split(overview: Overview, summary: LabSummary) -> Html:
     if not total:
         return aside("none yet")
     spec = overview.specs.get(summary.slug)
-    texts = {choice.letter: choice.text for choice in spec.prediction.choices} if spec else {}
+    texts = {letter: choice.text for letter, choice in spec.prediction.by_letter.items()} if spec else {}
     lines = []
     for letter, votes in summary.predictions.items():
         right = letter in summary.right_choices

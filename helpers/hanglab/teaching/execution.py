@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Any, Literal
 
 from hanglab.course.jupyter import path_with_own_programs
+from hanglab.course.lab_file import DEFAULT_TIMEOUT
 from hanglab.course.learner.states import launches
-from hanglab.course.spec import DEFAULT_TIMEOUT, LabSpec
+from hanglab.course.spec import LabSpec
 
 JOBS_IN_A_CELL = 4
 KERNEL_START_SECONDS = 120

@@ -60,19 +60,19 @@ def overview_csv(overview: Overview) -> str:
 
 
 def _facts(learner: Learner, slug: str) -> dict[str, Any]:
-    standing = learner.labs[slug]
-    record = standing.record
+    status = learner.labs[slug]
+    record = status.record
     prediction = record.prediction if record else None
     return {
-        "state": standing.state.value,
-        "claimed": standing.claimed.value,
+        "state": status.state.value,
+        "claimed": status.claimed.value,
         "hints": record.hints if record else None,
         "failed_checks": record.failed_checks if record else None,
         "solution_seen": record.solution_seen if record else None,
         "prediction": prediction.choice if prediction else None,
         "prediction_correct": prediction.correct if prediction else None,
         "last_active": record.updated.isoformat() if record else None,
-        "feedback": standing.feedback or None,
+        "feedback": status.feedback or None,
     }
 
 

@@ -6,11 +6,10 @@ from functools import partial
 from pathlib import Path
 
 from hanglab.course import catalog
-from hanglab.course.jupyter import require
 from hanglab.course.learner.states import lab_obstacle, other_notebooks
 from hanglab.course.spec import LabSpec
 from hanglab.jobs import runner
-from hanglab.model.errors import HanglabError
+from hanglab.model.errors import HanglabError, require
 from hanglab.teaching.execution import Notebook, NotebookResult, execute_notebook
 from hanglab.teaching.junit import junit_xml
 from hanglab.teaching.site import write_site
@@ -37,8 +36,7 @@ def verify_notebooks(
     specs: Sequence[LabSpec], out: Path, *, device: str, timeout: float | None, no_skips: bool
 ) -> list[NotebookResult]:
     """Fill `out` with index.html and pages/ (the site), notebooks/ and junit.xml."""
-    for module in ("papermill", "ipykernel", "nbconvert"):
-        require(module, "Executing the notebooks")
+    require("Executing the notebooks", "torch", "papermill", "ipykernel", "nbconvert")
     runner.choose_device(device, 1)  # one refusal here, not one from every notebook
     notebooks = notebooks_of(specs)
     _refuse_shared_names(notebooks)

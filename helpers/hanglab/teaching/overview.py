@@ -7,9 +7,10 @@ from datetime import timedelta
 from pathlib import Path
 
 from hanglab.course.catalog import installed_labs
+from hanglab.course.lab_file import HINTS
 from hanglab.course.learner.progress_file import LabRecord, load_records
 from hanglab.course.learner.states import State, state_of
-from hanglab.course.spec import HINTS, LabSpec
+from hanglab.course.spec import LabSpec
 from hanglab.model.errors import HanglabError
 from hanglab.teaching.handins import HandIn, find_hand_ins
 
@@ -18,7 +19,7 @@ STUCK_AFTER_SHARE_OF_MINUTES = 1.5
 
 
 @dataclass(frozen=True)
-class Standing:
+class LabStatus:
     state: State
     record: LabRecord | None  # None where regrading found work that the progress file lacks
     claimed: State  # what the progress file says; `state` differs only after regrading
@@ -29,11 +30,11 @@ class Standing:
 class Learner:
     name: str
     hand_in: HandIn
-    labs: dict[str, Standing]  # by slug; only those begun
+    labs: dict[str, LabStatus]  # by slug; only those begun
 
     @property
     def records(self) -> dict[str, LabRecord]:
-        return {slug: standing.record for slug, standing in self.labs.items() if standing.record}
+        return {slug: status.record for slug, status in self.labs.items() if status.record}
 
     @property
     def current(self) -> str | None:
@@ -43,7 +44,7 @@ class Learner:
 
     @property
     def passed(self) -> int:
-        return sum(standing.state == State.PASSED for standing in self.labs.values())
+        return sum(status.state == State.PASSED for status in self.labs.values())
 
     @property
     def hints(self) -> int:
@@ -96,9 +97,11 @@ class Overview:
         learners = [learner for learner in self.learners if slug in learner.labs]
         records = [record for learner in learners if (record := learner.labs[slug].record)]
         made = [record.prediction for record in records if record.prediction]
-        choices = self.specs[slug].prediction.choices if slug in self.specs else ()
-        votes = {choice.letter: 0 for choice in choices} | Counter(one.choice for one in made)
-        right = [one.letter for one in choices if one.correct] or [one.choice for one in made if one.correct]
+        choices = self.specs[slug].prediction.by_letter if slug in self.specs else {}
+        votes = dict.fromkeys(choices, 0) | Counter(one.choice for one in made)
+        right = [key for key, one in choices.items() if one.correct] or [
+            one.choice for one in made if one.correct
+        ]
         return LabSummary(
             slug=slug,
             begun=len(learners),
@@ -125,7 +128,7 @@ def read_overview(paths: Sequence[Path]) -> Overview:
                 continue
             records = {}  # their exercises can still be regraded
         states = {slug: state_of(records[slug], hand_in.root) for slug in _in_course_order(records, specs)}
-        labs = {slug: Standing(state, records[slug], claimed=state) for slug, state in states.items()}
+        labs = {slug: LabStatus(state, records[slug], claimed=state) for slug, state in states.items()}
         learners.append(Learner(name, hand_in, labs))
     return Overview(learners, specs, problems)
 

@@ -13,7 +13,7 @@ from hanglab.course.mystery.exercise import grade_repair
 from hanglab.course.mystery.files import scripts_in
 from hanglab.course.spec import EXERCISE_FILE, SOLUTION_FILE, split_name
 from hanglab.model.errors import HanglabError
-from hanglab.teaching.overview import Learner, Overview, Standing
+from hanglab.teaching.overview import LabStatus, Learner, Overview
 
 
 def regrade(
@@ -33,9 +33,9 @@ def regrade(
     learners = []
     for learner in overview.learners:
         on_learner(learner)
-        labs = {slug: _unchecked(standing) for slug, standing in learner.labs.items()}
+        labs = {slug: _unchecked(status) for slug, status in learner.labs.items()}
         for slug, file in _answers(learner).items():
-            before = labs.get(slug, Standing(State.NOT_STARTED, None, claimed=State.NOT_STARTED))
+            before = labs.get(slug, LabStatus(State.NOT_STARTED, None, claimed=State.NOT_STARTED))
             try:
                 result = check(learner, slug, file)
             except HanglabError as error:
@@ -52,10 +52,10 @@ def regrade(
     return replace(overview, learners=learners, regraded=True)
 
 
-def _unchecked(standing: Standing) -> Standing:
-    if standing.state not in (State.PASSED, State.EDITED):
-        return standing
-    return replace(standing, state=State.UNVERIFIED, feedback="There was no file to check again.")
+def _unchecked(status: LabStatus) -> LabStatus:
+    if status.state not in (State.PASSED, State.EDITED):
+        return status
+    return replace(status, state=State.UNVERIFIED, feedback="There was no file to check again.")
 
 
 def _answers(learner: Learner) -> dict[str, Path]:

@@ -15,7 +15,7 @@ from hanglab.teaching.execution import Notebook, NotebookResult
 from hanglab.views.markup import Content, Html, aside, chip, join, prose, table, tag
 from hanglab.views.view import page
 
-TONES = {"passed": "good", "failed": "bad", "skipped": "held"}
+TONES = {"passed": "good", "failed": "bad", "skipped": "warn"}
 # nbconvert's own page, less the scripts that it would fetch from content delivery networks.
 TEMPLATE = """
 {%- extends "lab/index.html.j2" -%}

@@ -59,7 +59,7 @@ def verify(specs: Sequence[LabSpec], options: Options) -> Iterator[Check]:
 def verify_variant(spec: LabSpec, variant: Variant, options: Options) -> Check:
     def attempt() -> Attempt:
         job = lab_jobs.job_for(
-            spec,
+            spec.folder,
             variant.launch,
             variant.script,
             variant.args,
@@ -77,7 +77,7 @@ def verify_exercise(spec: LabSpec, options: Options) -> Check:
     def attempt() -> Attempt:
         run, problems = _grade(spec, EXERCISE_FILE, "failed", options)
         actual = checking.checksum((spec.folder / EXERCISE_FILE).read_bytes())
-        if spec.exercise.checksum != actual:
+        if spec.exercise.settings.checksum != actual:
             problems.append(f'set checksum = "{actual}" under [exercise] in {spec.folder / SPEC_FILE}')
         return run, problems
 
@@ -91,7 +91,9 @@ def verify_solution(spec: LabSpec, options: Options) -> Check:
 
 def _grade(spec: LabSpec, name: str, wanted: str, options: Options) -> Attempt:
     file = spec.folder / name
-    grade = checking.run_grader(spec, file, device=options.device, timeout=options.timeout, cold=options.cold)
+    grade = checking.run_grader(
+        spec.exercise, file, device=options.device, timeout=options.timeout, cold=options.cold
+    )
     if grade.run is None:
         return None, [grade.feedback]
     if grade.status != wanted:

@@ -64,7 +64,7 @@ def excerpt_html(title: Content, text: str, marks: Mapping[int, str], context: i
             lines.append(_line("    ⋮", None))
         if number in marks:
             remark = ["  ", tag("b", f"◄ {marks[number]}", cls="toned")] if marks[number] else None
-            lines.append(_line(f"► {number:>3} ", [code[number - 1], remark], "held"))
+            lines.append(_line(f"► {number:>3} ", [code[number - 1], remark], "warn"))
         else:
             lines.append(_line(f"  {number:>3} ", code[number - 1]))
     return _listing(title, lines)

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Mapping
 from importlib.resources import files
 from pathlib import PurePath
-from types import MappingProxyType
 
 from hanglab.model import phrases
 from hanglab.model.findings import Finding
@@ -12,7 +11,11 @@ from hanglab.views.markup import Html, aside, chip, join, prose, tag
 from hanglab.views.text import count
 
 MOST_PLACES = 4
-NO_SOURCES: Mapping[str, str] = MappingProxyType({})
+
+
+def is_root_cause(finding: Finding, position: int) -> bool:
+    """Its role then says how sure it is."""
+    return finding.severity == "error" and not position
 
 
 def role(finding: Finding, position: int) -> str:
@@ -45,7 +48,7 @@ def lab_folder(slug: str) -> str:
     return next((name for name in names if name.partition("-")[2] == slug), slug)
 
 
-def findings_html(findings: Iterable[Finding], sources: Mapping[str, str] = NO_SOURCES) -> Html:
+def findings_html(findings: Iterable[Finding], sources: Mapping[str, str]) -> Html:
     """A fragment for `View`. `sources` maps file names to their text, to quote the lines."""
     return join(_finding_html(finding, position, sources) for position, finding in enumerate(findings))
 
@@ -58,7 +61,9 @@ def _finding_html(finding: Finding, position: int, sources: Mapping[str, str]) -
         tag("b", name, cls="toned"),
         " ",
         tag("code", finding.cause),
-        chip("likely", "plain") if finding.confidence == "likely" and name != "Likely cause" else None,
+        chip("likely", "plain")
+        if finding.confidence == "likely" and not is_root_cause(finding, position)
+        else None,
         [" · ", "suspect: " if finding.severity == "error" else None, tag("b", who)] if who else None,
     )
     evidence = tag("ul", (tag("li", prose(line), cls="lines") for line in finding.evidence))
@@ -72,7 +77,7 @@ def _finding_html(finding: Finding, position: int, sources: Mapping[str, str]) -
         if finding.fix
         else None,
         aside("Taught in lab ", tag("b", lab_folder(finding.lab))) if finding.lab else None,
-        cls="box bad" if finding.severity == "error" else "box held",
+        cls="box bad" if finding.severity == "error" else "box warn",
     )
 
 

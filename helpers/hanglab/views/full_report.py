@@ -3,48 +3,51 @@
 import shlex
 from pathlib import PurePath
 
-from hanglab.model.evidence import Evidence
-from hanglab.model.report import Verdict
+from hanglab.model.report import Report
+from hanglab.views.console import as_text
 from hanglab.views.finding_boxes import findings_html
+from hanglab.views.host_table import hosts_html
 from hanglab.views.markup import Html, aside, fold, join, tag
 from hanglab.views.ranks import ranks_view
 from hanglab.views.settings import settings_view
 from hanglab.views.summary import notes_html, outcome_html
-from hanglab.views.terminal import as_text, print_run
+from hanglab.views.terminal import print_report
 from hanglab.views.timeline import timeline_view
 from hanglab.views.view import View, page
 from hanglab.views.waits import waits_view
 
 
-def diagnosis_view(evidence: Evidence, verdict: Verdict) -> View:
-    findings = findings_html(verdict.findings, evidence.sources)
-    html = join(outcome_html(evidence, verdict), findings, notes_html(evidence))
-    return View(html, as_text(lambda console: print_run(console, evidence, verdict, None)))
+def diagnosis_view(report: Report) -> View:
+    findings = findings_html(report.findings, report.evidence.sources)
+    html = join(outcome_html(report), hosts_html(report.hosts), findings, notes_html(report.evidence))
+    return View(html, as_text(lambda console: print_report(console, report)))
 
 
-def report_view(evidence: Evidence, verdict: Verdict) -> View:
+def report_view(report: Report) -> View:
     """What matters for this outcome is open, and the rest is a click away."""
-    diagnosis = diagnosis_view(evidence, verdict)
-    healthy = verdict.outcome == "ok"
-    explained = bool(verdict.divergence or verdict.waits)
+    diagnosis = diagnosis_view(report)
+    if report.evidence.is_only_logs:
+        return diagnosis
+    healthy = report.outcome == "ok"
+    explained = bool(report.divergence or report.waits)
     html = join(
         diagnosis.html,
-        _section("Timeline", timeline_view(evidence, verdict), not healthy),
-        _section("Who waits for whom", waits_view(evidence, verdict), True) if verdict.waits else None,
-        _section("Each rank's line and output", ranks_view(evidence, verdict), healthy or not explained),
-        _section("Hosts and settings", settings_view(evidence), False),
+        _section("Timeline", timeline_view(report), not healthy),
+        _section("Who waits for whom", waits_view(report), True) if report.waits else None,
+        _section("Each rank's line and output", ranks_view(report), healthy or not explained),
+        _section("Hosts and settings", settings_view(report.evidence), False),
     )
     return View(html, diagnosis.text)
 
 
-def report_page(evidence: Evidence, verdict: Verdict) -> str:
+def report_page(report: Report) -> str:
     """A self-contained HTML file."""
-    command = evidence.command
-    title = f"hanglab: {verdict.outcome}" + (f" in {PurePath(command[0]).name}" if command else "")
+    command = report.evidence.command
+    title = f"hanglab: {report.outcome}" + (f" in {PurePath(command[0]).name}" if command else "")
     html = join(
         tag("h1", title),
         aside(tag("code", shlex.join(command))) if command else None,
-        report_view(evidence, verdict).html,
+        report_view(report).html,
     )
     return page(title, html)
 

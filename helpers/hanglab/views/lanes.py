@@ -5,9 +5,9 @@ from collections import Counter, deque
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from hanglab.model.evidence import CREATION_KINDS, P2P_KINDS, Call, Evidence
-from hanglab.model.report import Verdict
-from hanglab.views.rank_states import Fold, Standing, folds_if_many, most_telling, standings
+from hanglab.model.evidence import CREATION_KINDS, P2P_KINDS, Call
+from hanglab.model.report import Report
+from hanglab.views.rank_states import Fold, RankState, folds_if_many, most_telling, rank_states
 
 MOST_LANES = 6
 MOST_ROWS = 14  # a timeline this short is shown whole
@@ -39,12 +39,12 @@ class Layout:
     left_out: list[int]  # ranks that got no lane
 
 
-def lay_out(evidence: Evidence, verdict: Verdict) -> Layout:
-    divergence = {call.rank: call.index for call in verdict.divergence}
-    size = evidence.world_size or len(evidence.workers)
-    every = folds_if_many(standings(evidence, verdict), lambda one: _behaviour(one, divergence, size))
+def lay_out(report: Report) -> Layout:
+    divergence = {call.rank: call.index for call in report.divergence}
+    size = report.evidence.world_size or len(report.evidence.workers)
+    every = folds_if_many(rank_states(report), lambda one: _behaviour(one, divergence, size))
     lanes, left_out = most_telling(every, MOST_LANES)
-    rows = list(_aligned(lanes, verdict.divergence))
+    rows = list(_aligned(lanes, report.divergence))
     return Layout(lanes, list(_elided(rows, lanes)), left_out)
 
 
@@ -60,15 +60,15 @@ def pairing(call: Call) -> Hashable:
     return op.group, call.seq
 
 
-def _behaviour(standing: Standing, divergence: Mapping[int, int], size: int) -> Hashable:
+def _behaviour(one: RankState, divergence: Mapping[int, int], size: int) -> Hashable:
     """Reads only the calls that can be drawn, so that the cost doesn't grow with the length of the run."""
-    calls = standing.worker.calls
-    parted = divergence.get(standing.worker.rank)
+    calls = one.worker.calls
+    diverged = divergence.get(one.worker.rank)
     sample = list(calls) if len(calls) <= MOST_ROWS else [*calls[:_FIRST], *calls[-_LAST - _BEFORE :]]
-    if parted is not None:
-        position = bisect_left(calls, parted, key=lambda call: call.index)
+    if diverged is not None:
+        position = bisect_left(calls, diverged, key=lambda call: call.index)
         sample += calls[max(position - _BEFORE, 0) : position + _AFTER + 1]
-    return standing.likeness, parted, tuple(_role(call, size) for call in sample)
+    return one.likeness, diverged, tuple(_role(call, size) for call in sample)
 
 
 def _role(call: Call, size: int) -> Hashable:
@@ -128,14 +128,14 @@ def _worth_showing(rows: Sequence[Row], lanes: Sequence[Fold]) -> list[int]:
         for number, row in enumerate(rows)
         if any(call and (call.error or call in blocked) for call in row.calls)
     ]
-    parted = next((number for number, row in enumerate(rows) if row.divergent), None)
+    diverged = next((number for number, row in enumerate(rows) if row.divergent), None)
     kept = {*range(_FIRST), *troubled[-_MOST_TROUBLED:]}
-    kept.update(range(len(rows) - _LAST - (_BEFORE if parted is None else 0), len(rows)))
-    if parted is not None:
-        kept.update(range(max(parted - _BEFORE, 0), min(parted + _AFTER + 1, len(rows))))
+    kept.update(range(len(rows) - _LAST - (_BEFORE if diverged is None else 0), len(rows)))
+    if diverged is not None:
+        kept.update(range(max(diverged - _BEFORE, 0), min(diverged + _AFTER + 1, len(rows))))
         # A lane that ran ahead of the others made its last calls further up.
         for lane in range(len(lanes)):
-            kept.add(next((number for number in reversed(range(parted)) if rows[number].calls[lane]), 0))
+            kept.add(next((number for number in reversed(range(diverged)) if rows[number].calls[lane]), 0))
     # A gap for one row would be no shorter than the row.
     kept.update([number + 1 for number in kept if number + 2 in kept])
     return sorted(kept)

@@ -1,23 +1,21 @@
 """A running job, rank by rank."""
 
 from hanglab.model.evidence import Evidence
-from hanglab.model.report import Verdict
+from hanglab.model.report import Report
 from hanglab.views.markup import Html, aside, join, table, tag
-from hanglab.views.rank_states import Fold, folds_if_many, most_telling, standings, state_html
+from hanglab.views.rank_states import Fold, folds_if_many, most_telling, rank_states, state_html
 from hanglab.views.text import count
 
 _MOST_ROWS = 8
 
 
-def progress_html(evidence: Evidence, verdict: Verdict) -> Html:
-    if not evidence.workers:
+def progress_html(report: Report) -> Html:
+    if not report.evidence.workers:
         return aside("Starting the ranks...")
-    shown, left_out = most_telling(
-        folds_if_many(standings(evidence, verdict), lambda one: one.likeness), _MOST_ROWS
-    )
+    shown, left_out = most_telling(folds_if_many(rank_states(report), lambda one: one.likeness), _MOST_ROWS)
     head = tag("tr", (tag("th", title) for title in ("", "calls", "now", "line")))
     more = aside(f"And {count(len(left_out), 'more rank')}.") if left_out else None
-    return join(table(head, (_row(fold, evidence) for fold in shown)), more)
+    return join(table(head, (_row(fold, report.evidence) for fold in shown)), more)
 
 
 def _row(fold: Fold, evidence: Evidence) -> Html:

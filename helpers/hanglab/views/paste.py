@@ -5,7 +5,9 @@ from collections.abc import Callable
 import ipywidgets
 
 from hanglab.model.errors import HanglabError
+from hanglab.model.report import Report
 from hanglab.views.control import Control, errors_shown_in, panel, show
+from hanglab.views.full_report import report_view
 from hanglab.views.markup import aside, prose
 from hanglab.views.view import View
 
@@ -15,7 +17,7 @@ UPLOAD_NOTE = (
 )
 
 
-def paste_widget(explain: Callable[[list[tuple[str, bytes]]], View]) -> Control:
+def paste_widget(explain: Callable[[list[tuple[str, bytes]]], Report]) -> Control:
     """`explain` is given the name and content of each log: the uploads, then what was pasted."""
 
     def build() -> list[ipywidgets.Widget]:
@@ -34,7 +36,7 @@ def paste_widget(explain: Callable[[list[tuple[str, bytes]]], View]) -> Control:
             with errors_shown_in(result):
                 if not logs:
                     raise HanglabError("There is nothing to explain yet. Paste a log, or upload one.")
-                show(result, explain(logs).html)
+                show(result, report_view(explain(logs)).html)
 
         def reset(_: object) -> None:
             text.value, upload.value = "", ()

@@ -1,16 +1,16 @@
-"""Where each rank stood when the evidence was taken, in words that every view shares."""
+"""What each rank was doing when the evidence was taken, in words that every view shares."""
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from hanglab.model import phrases
-from hanglab.model.evidence import Call, Evidence, Frame, Worker
-from hanglab.model.report import Verdict, Wait
+from hanglab.model.evidence import Call, Frame, Worker
+from hanglab.model.report import Report, Wait
 from hanglab.views.markup import Html, chip, join, tag
 
-Tone = Literal["good", "busy", "held", "bad", "plain"]
-SYMBOLS: dict[Tone, str] = {"good": "✓", "busy": "►", "held": "■", "bad": "✗", "plain": "○"}
+Tone = Literal["good", "busy", "warn", "bad", "plain"]
+SYMBOLS: dict[Tone, str] = {"good": "✓", "busy": "►", "warn": "■", "bad": "✗", "plain": "○"}
 
 # Up to this many ranks are shown one by one, even when they behave alike.
 FEW_RANKS = 4
@@ -18,7 +18,7 @@ _LONGEST_NAME = 31
 
 
 @dataclass(frozen=True)
-class Standing:
+class RankState:
     worker: Worker
     tone: Tone
     state: str  # "blocked in barrier", "raised KeyError", "exited 0"
@@ -40,10 +40,10 @@ class Standing:
 class Fold:
     """Ranks that behave alike. The first stands for all."""
 
-    members: tuple[Standing, ...]
+    members: tuple[RankState, ...]
 
     @property
-    def first(self) -> Standing:
+    def first(self) -> RankState:
         return self.members[0]
 
     @property
@@ -72,36 +72,36 @@ class Fold:
         return f"{'waits' if len(self.members) == 1 else 'wait'} for {any_of}{phrases.ranks(awaited)}"
 
 
-def standings(evidence: Evidence, verdict: Verdict) -> list[Standing]:
+def rank_states(report: Report) -> list[RankState]:
     waits: dict[int, list[Wait]] = {}
-    for wait in verdict.waits:
+    for wait in report.waits:
         for rank in wait.ranks:
             waits.setdefault(rank, []).append(wait)
-    root_cause = verdict.findings[0] if verdict.findings else None
+    root_cause = report.findings[0] if report.findings else None
     suspects = set(root_cause.ranks) if root_cause and root_cause.severity == "error" else set()
-    if len(evidence.workers) > 1 and suspects >= {worker.rank for worker in evidence.workers}:
+    if len(report.evidence.workers) > 1 and suspects >= {worker.rank for worker in report.evidence.workers}:
         suspects = set()  # A mark on every rank tells nothing.
     return [
-        _standing(worker, tuple(waits.get(worker.rank, ())), worker.rank in suspects)
-        for worker in evidence.workers
+        _state_of(worker, tuple(waits.get(worker.rank, ())), worker.rank in suspects)
+        for worker in report.evidence.workers
     ]
 
 
-def _standing(worker: Worker, waits: tuple[Wait, ...], suspect: bool) -> Standing:
+def _state_of(worker: Worker, waits: tuple[Wait, ...], suspect: bool) -> RankState:
     # A rank that its launcher stopped is shown where it stood: the stop is not its own doing.
     if worker.raised or (worker.ended is not None and not worker.torn_down):
         frame = _own_frame(worker.stack) if worker.raised or worker.left_early else None
-        return Standing(worker, fate_tone(worker), phrases.fate(worker), frame, (), (), suspect)
+        return RankState(worker, fate_tone(worker), phrases.fate(worker), frame, (), (), suspect)
     if worker.suspended and worker.ended is None:
-        return Standing(worker, "plain", "suspended", _own_frame(worker.stack), (), (), suspect)
+        return RankState(worker, "plain", "suspended", _own_frame(worker.stack), (), (), suspect)
     blocked_in = _blocked_in(worker, waits)
     if not blocked_in:
         state = "running" if worker.ended is None else phrases.fate(worker)
-        return Standing(worker, fate_tone(worker), state, _own_frame(worker.stack), (), (), suspect)
+        return RankState(worker, fate_tone(worker), state, _own_frame(worker.stack), (), (), suspect)
     call = blocked_in[0]
     stack = next((thread.stack for thread in worker.threads if thread.state == "waiting"), ())
     frame = _own_frame(stack) or _own_frame(call.site.frames)
-    return Standing(worker, "held", f"blocked in {phrases.name(call)}", frame, blocked_in, waits, suspect)
+    return RankState(worker, "warn", f"blocked in {phrases.name(call)}", frame, blocked_in, waits, suspect)
 
 
 def _blocked_in(worker: Worker, waits: Sequence[Wait]) -> tuple[Call, ...]:
@@ -133,14 +133,14 @@ def fate_tone(worker: Worker) -> Tone:
     return "bad" if worker.exit_code else "good"
 
 
-def folds(everyone: Iterable[Standing], likeness: Callable[[Standing], Hashable]) -> list[Fold]:
-    alike: dict[Hashable, list[Standing]] = {}
-    for standing in everyone:
-        alike.setdefault(likeness(standing), []).append(standing)
+def folds(everyone: Iterable[RankState], likeness: Callable[[RankState], Hashable]) -> list[Fold]:
+    alike: dict[Hashable, list[RankState]] = {}
+    for one in everyone:
+        alike.setdefault(likeness(one), []).append(one)
     return [Fold(tuple(members)) for members in alike.values()]
 
 
-def folds_if_many(everyone: Sequence[Standing], likeness: Callable[[Standing], Hashable]) -> list[Fold]:
+def folds_if_many(everyone: Sequence[RankState], likeness: Callable[[RankState], Hashable]) -> list[Fold]:
     return folds(everyone, id if len(everyone) <= FEW_RANKS else likeness)
 
 

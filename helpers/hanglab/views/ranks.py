@@ -7,18 +7,18 @@ from pathlib import PurePath
 
 from hanglab.model import phrases
 from hanglab.model.evidence import Evidence, Frame, Worker
-from hanglab.model.report import Verdict
+from hanglab.model.report import Report
 from hanglab.views.code import excerpt_html
 from hanglab.views.markup import Html, aside, fold, join, tag
 from hanglab.views.rank_states import (
     Fold,
-    Standing,
+    RankState,
     Tone,
     fate_tone,
     folds_if_many,
     most_telling,
     name_html,
-    standings,
+    rank_states,
     state_html,
 )
 from hanglab.views.summary import banner, conditions, notes_html
@@ -32,29 +32,31 @@ _LONGEST_ERROR = 400
 _SHORT_OUTPUT = 8  # lines of stderr that are shown without a click
 
 
-def ranks_view(evidence: Evidence, verdict: Verdict) -> View:
-    every = folds_if_many(standings(evidence, verdict), lambda one: (one.likeness, _output_pattern(one)))
+def ranks_view(report: Report) -> View:
+    every = folds_if_many(rank_states(report), lambda one: (one.likeness, _output_pattern(one)))
     shown, left_out = most_telling(every, _MOST_TILES)
     tiles = (
         _tile(
             one,
             one.first.tone,
             one.first.state,
-            _excerpt(one.first.frame, evidence),
+            _excerpt(one.first.frame, report.evidence),
             _output_html(one),
-            _stacks_html(one.first.worker, evidence),
+            _stacks_html(one.first.worker, report.evidence),
         )
         for one in shown
     )
     missing = _missing(shown, left_out)
-    html = join(tag("div", tiles, cls="tiles"), aside(missing) if missing else None, _launcher_html(evidence))
-    texts = [_text(one, one.first.state, _line_text(one.first, evidence)) for one in shown]
+    html = join(
+        tag("div", tiles, cls="tiles"), aside(missing) if missing else None, _launcher_html(report.evidence)
+    )
+    texts = [_text(one, one.first.state, _line_text(one.first, report.evidence)) for one in shown]
     return View(html, "\n".join([*texts, missing]).strip())
 
 
 def symptom_view(evidence: Evidence) -> View:
-    """Takes no verdict, so it can't give the diagnosis away."""
-    everyone = standings(evidence, Verdict("unknown"))
+    """Takes no report, so it can't give the diagnosis away."""
+    everyone = rank_states(Report(evidence))
     every = folds_if_many(everyone, lambda one: (phrases.fate(one.worker), _output_pattern(one)))
     shown, left_out = most_telling(every, _MOST_TILES)
     tone, word, story = _what_happened(evidence)
@@ -79,9 +81,9 @@ def _what_happened(evidence: Evidence) -> tuple[Tone, str, str]:
         return "plain", "stopped", "The job was ended from outside."
     match evidence.stop_reason:
         case "hang":
-            return "held", "no progress", "The job went quiet and did not end, so it was stopped."
+            return "warn", "no progress", "The job went quiet and did not end, so it was stopped."
         case "timeout":
-            return "held", "out of time", "The job was still going at its time limit, so it was stopped."
+            return "warn", "out of time", "The job was still going at its time limit, so it was stopped."
         case None:
             return "busy", "running", "The job was still running when this was read."
     if evidence.stop_reason == "finished" and not evidence.launcher_status:
@@ -100,7 +102,7 @@ def _missing(shown: Sequence[Fold], left_out: Sequence[int]) -> str:
     return "" if shown else "No rank was observed."
 
 
-def _output_pattern(one: Standing) -> Hashable:
+def _output_pattern(one: RankState) -> Hashable:
     """Output that differs only in its numbers counts as alike."""
     return tuple(re.sub(r"[\d.]+", "0", text[-500:]) for text in (one.worker.stdout, one.worker.stderr))
 
@@ -175,7 +177,7 @@ def _launcher_html(evidence: Evidence) -> Html | None:
     return fold(summary, _printed(evidence.launcher_output), is_open=not evidence.workers)
 
 
-def _line_text(one: Standing, evidence: Evidence) -> str:
+def _line_text(one: RankState, evidence: Evidence) -> str:
     code = one.frame and evidence.source_line(one.frame.file, one.frame.line)
     return f"{one.place}  {code or ''}".strip()
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from hanglab.model import phrases
 from hanglab.model.evidence import Evidence
-from hanglab.model.report import Verdict
+from hanglab.model.report import Report
 from hanglab.views.markup import Html, aside, chip, join, table, tag
-from hanglab.views.rank_states import Fold, Standing, folds, most_telling, standings
+from hanglab.views.rank_states import Fold, RankState, folds, most_telling, rank_states
 from hanglab.views.text import count, one_line
 from hanglab.views.view import View
 
@@ -24,10 +24,10 @@ class _Row:
 
 
 def settings_view(evidence: Evidence) -> View:
-    everyone = standings(evidence, Verdict("unknown"))
+    everyone = rank_states(Report(evidence))
     few_hosts = len({one.worker.host for one in everyone}) <= _MOST_COLUMNS
 
-    def likeness(one: Standing) -> Hashable:
+    def likeness(one: RankState) -> Hashable:
         worker = one.worker
         settings = frozenset(_relevant(worker.settings).items())
         return few_hosts and worker.host, frozenset(worker.interfaces), worker.rendezvous, settings
@@ -86,8 +86,8 @@ def _row_html(row: _Row) -> Html:
         tag("td", tag("i", value, cls="quiet") if value == _UNSET else tag("pre", value))
         for value in row.values
     )
-    name = tag("th", row.name, chip("differs", "held") if row.differs else None)
-    return tag("tr", name, cells, cls="held" if row.differs else None)
+    name = tag("th", row.name, chip("differs", "warn") if row.differs else None)
+    return tag("tr", name, cells, cls="warn" if row.differs else None)
 
 
 def _row_text(row: _Row, titles: list[str]) -> str:

@@ -2,7 +2,7 @@
 
 from hanglab.model.evidence import Evidence
 from hanglab.model.findings import Outcome
-from hanglab.model.report import Verdict
+from hanglab.model.report import Report
 from hanglab.views.markup import Content, Html, aside, join, prose, tag
 from hanglab.views.rank_states import SYMBOLS, Tone
 from hanglab.views.text import count
@@ -12,9 +12,16 @@ _OUTCOMES: dict[Outcome, tuple[Tone, str]] = {
     "hang": ("bad", "The ranks wait for calls that will never come."),
     "crash": ("bad", "The job failed before it could finish."),
     "wrong": ("bad", "Every rank exited 0, but their calls disagreed."),
-    "timeout": ("held", "Time ran out, with no proof of a deadlock."),
+    "timeout": ("warn", "Time ran out, with no proof of a deadlock."),
     "stopped": ("plain", "The job was ended from outside, before it finished."),
     "unknown": ("plain", "There is too little evidence to tell."),
+}
+_FROM_LOGS: dict[Outcome, str] = {
+    "ok": "The launcher reports that the job finished.",
+    "hang": "The log shows a job that could not go on.",
+    "crash": "The log shows a job that failed.",
+    "timeout": "The log shows a wait that did not end.",
+    "unknown": "The log doesn't show a cause.",
 }
 
 
@@ -22,21 +29,24 @@ def outcome_tone(outcome: Outcome) -> Tone:
     return _OUTCOMES[outcome][0]
 
 
-def meaning(evidence: Evidence, verdict: Verdict) -> str:
-    if verdict.outcome in ("timeout", "unknown") and evidence.stop_reason is None:
+def meaning(report: Report) -> str:
+    if report.evidence.is_only_logs and report.outcome in _FROM_LOGS:
+        return _FROM_LOGS[report.outcome]
+    if report.outcome in ("timeout", "unknown") and report.evidence.stop_reason is None:
         return "The job was still running when this was read."
-    if verdict.outcome == "ok" and any(job.outcome == "crash" for job in verdict.jobs):
+    if report.outcome == "ok" and any(job.outcome == "crash" for job in report.jobs):
         return "The command finished, after a failure that it got over."
-    return _OUTCOMES[verdict.outcome][1]
+    return _OUTCOMES[report.outcome][1]
 
 
 def conditions(evidence: Evidence) -> str:
     """Such as "2 ranks, device cpu, backend gloo, torch 2.13.0, 1.2 s"."""
-    observed = len({worker.rank for worker in evidence.workers})
-    size = evidence.world_size or observed
+    observed = len(evidence.ranks)
+    size = evidence.world_size or (0 if evidence.is_only_logs else observed)
+    ranks = count(size, "rank") + (f" ({observed:,} observed)" if observed != size else "")
     seconds = evidence.captured - evidence.started
     parts = [
-        count(size, "rank") + (f" ({observed:,} observed)" if observed != size else ""),
+        ranks if size or not evidence.is_only_logs else None,
         evidence.device and f"device {evidence.device}",
         evidence.backend and f"backend {evidence.backend}",
         evidence.torch and f"torch {evidence.torch}",
@@ -49,9 +59,9 @@ def banner(tone: Tone, word: str, *children: Content) -> Html:
     return tag("div", tag("b", f"{SYMBOLS[tone]} {word}", cls="toned"), " ", *children, cls=f"banner {tone}")
 
 
-def outcome_html(evidence: Evidence, verdict: Verdict) -> Html:
-    tone = outcome_tone(verdict.outcome)
-    return banner(tone, verdict.outcome, meaning(evidence, verdict), aside(conditions(evidence)))
+def outcome_html(report: Report) -> Html:
+    tone = outcome_tone(report.outcome)
+    return banner(tone, report.outcome, meaning(report), aside(conditions(report.evidence)))
 
 
 def notes_html(evidence: Evidence) -> Html:

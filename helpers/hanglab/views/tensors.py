@@ -13,10 +13,10 @@ from matplotlib.patches import Rectangle
 
 from hanglab.model import phrases
 from hanglab.model.evidence import Evidence
-from hanglab.model.report import Verdict
+from hanglab.model.report import Report
 from hanglab.views.markup import Html, aside, drawing, fold, join, table, tag
 from hanglab.views.printed import Values, printed_labels, printed_values
-from hanglab.views.rank_states import folds_if_many, most_telling, standings
+from hanglab.views.rank_states import folds_if_many, most_telling, rank_states
 from hanglab.views.text import one_line
 from hanglab.views.view import View
 
@@ -40,7 +40,7 @@ def tensors_view(evidence: Evidence, labels: Sequence[str]) -> View:
     if all(tensor is None for tensors in values.values() for tensor in tensors):
         return _nothing_printed(evidence, labels)
     # Compared as text, since NaN is not equal to itself.
-    every = folds_if_many(standings(evidence, Verdict("unknown")), lambda one: repr(values[one.worker]))
+    every = folds_if_many(rank_states(Report(evidence)), lambda one: repr(values[one.worker]))
     shown, left_out = most_telling(every, _MOST_ROWS)
     rows = [_Row(ranks.name, values[ranks.first.worker]) for ranks in shown]
     remarks = [f"Not shown: {phrases.ranks(left_out)}."] if left_out else []

@@ -9,12 +9,12 @@ from rich.table import Table
 from rich.text import Text
 
 from hanglab.model import phrases
-from hanglab.model.evidence import CREATION_KINDS, P2P_KINDS, Call, Evidence, Group
-from hanglab.model.report import Verdict
+from hanglab.model.evidence import CREATION_KINDS, P2P_KINDS, Call, Group, Via
+from hanglab.model.report import Report
+from hanglab.views.console import as_text
 from hanglab.views.lanes import Gap, Layout, Row, lay_out, pairing
 from hanglab.views.markup import Html, aside, join, table, tag
 from hanglab.views.rank_states import SYMBOLS, Fold, name_html, state_html
-from hanglab.views.terminal import as_text
 from hanglab.views.text import clean, count, one_line
 from hanglab.views.view import View
 
@@ -23,11 +23,11 @@ _NARROWEST_LANE = 150  # pixels; below it the timeline scrolls sideways
 _OUTLINE = "border:1px solid gray;text-align:center"
 
 
-def timeline_view(evidence: Evidence, verdict: Verdict) -> View:
-    layout = lay_out(evidence, verdict)
+def timeline_view(report: Report) -> View:
+    layout = lay_out(report)
     if not layout.lanes:
         return View(aside("No rank was observed."), "No rank was observed.")
-    unseen = set(range(evidence.world_size or 0)) - {worker.rank for worker in evidence.workers}
+    unseen = set(range(report.evidence.world_size or 0)) - {worker.rank for worker in report.evidence.workers}
     absent = {"Not drawn": layout.left_out, "Never seen": unseen}
     left_out = " ".join(f"{why}: {phrases.ranks(ranks)}." for why, ranks in absent.items() if ranks)
     head = tag("tr", tag("th", cls="gutter"), map(_lane_head, layout.lanes))
@@ -60,7 +60,9 @@ def _context(call: Call) -> list[str]:
         wrapper and f"via {wrapper}",
         f"as group #{op.group.name}" if op.kind == "new_group" and _is_numbered(op.group) else None,
         None if own_group else f"on {phrases.group(op.group)}",
-        f"step {call.step}" if call.step and site.via == "DDP backward" else None,
+        f"step {call.step}"
+        if call.step and site.via in (Via.DDP_BACKWARD, Via.FSDP2, Via.FSDP, Via.PIPELINE)
+        else None,
     ]
     return [part for part in parts if part]
 
@@ -72,7 +74,7 @@ def _is_numbered(group: Group) -> bool:
 
 def _trouble(call: Call, lane: Fold) -> tuple[str, str] | None:
     if call in lane.first.blocked_in:
-        return "held", f"{SYMBOLS['held']} blocked"
+        return "warn", f"{SYMBOLS['warn']} blocked"
     return ("bad", f"{SYMBOLS['bad']} failed") if call.error else None
 
 
@@ -108,7 +110,7 @@ def _row_html(row: Row, layout: Layout) -> Html:
         else:
             cells.append(tag("td", cls="idle"))
     if row.divergent:
-        return tag("tr", tag("th", "first divergence", cls="gutter toned bad"), cells, cls="parted")
+        return tag("tr", tag("th", "first divergence", cls="gutter toned bad"), cells, cls="diverged")
     return tag("tr", tag("th", cls="gutter"), cells, cls="agreed" if len(cells) == 1 else None)
 
 
@@ -117,7 +119,7 @@ def _arguments(call: Call) -> list[str]:
 
 
 def _differences(row: Row) -> set[str]:
-    """Where the ranks parted in calls of one kind: the arguments that differ, or else the group or step."""
+    """Where the ranks diverged in calls of one kind: the arguments that differ, or else the group or step."""
     calls = [call for call in row.calls if call]
     kinds = {call.op.kind for call in calls}
     if not row.divergent or len(kinds) != 1 or kinds & P2P_KINDS:
@@ -175,9 +177,9 @@ def _text(layout: Layout) -> str:
         grid.add_column(lane.name + (" (suspect)" if lane.first.suspect else ""), overflow="fold")
     for cells in _text_rows(layout):
         grid.add_row(*(Text(clean(cell)) for cell in cells))
-    parted = any(isinstance(row, Row) and row.divergent for row in layout.rows)
+    diverged = any(isinstance(row, Row) and row.divergent for row in layout.rows)
     return as_text(lambda console: console.print(grid)) + (
-        "\n>> marks the first divergence." if parted else ""
+        "\n>> marks the first divergence." if diverged else ""
     )
 
 

@@ -3,27 +3,27 @@
 from collections.abc import Hashable, Sequence
 
 from hanglab.model import phrases
-from hanglab.model.evidence import CREATION_KINDS, Evidence
-from hanglab.model.report import Verdict, Wait
+from hanglab.model.evidence import CREATION_KINDS
+from hanglab.model.report import Report, Wait
 from hanglab.views.graph import MOST_BOXES, Arrow, Box, graph_svg
 from hanglab.views.markup import Html, aside, drawing, join, tag
-from hanglab.views.rank_states import SYMBOLS, Fold, Standing, folds, most_telling, standings
+from hanglab.views.rank_states import SYMBOLS, Fold, RankState, folds, most_telling, rank_states
 from hanglab.views.text import count
 from hanglab.views.view import View
 
 _MOST_SENTENCES = 8
 
 
-def waits_view(evidence: Evidence, verdict: Verdict) -> View:
-    if not verdict.waits:
+def waits_view(report: Report) -> View:
+    if not report.waits:
         nobody = "No rank was waiting for another when the job ended."
         return View(aside(nobody), nobody)
-    alive = {worker.rank for worker in evidence.workers if worker.ended is None and not worker.raised}
-    sentences = [_sentence(wait, alive) for wait in verdict.waits[:_MOST_SENTENCES]]
-    if len(verdict.waits) > _MOST_SENTENCES:
-        sentences.append(f"And {count(len(verdict.waits) - _MOST_SENTENCES, 'more wait')}.")
-    boxes, box_of = _boxes(evidence, verdict)
-    arrows = _arrows(verdict.waits, box_of)
+    alive = {worker.rank for worker in report.evidence.workers if worker.ended is None and not worker.raised}
+    sentences = [_sentence(wait, alive) for wait in report.waits[:_MOST_SENTENCES]]
+    if len(report.waits) > _MOST_SENTENCES:
+        sentences.append(f"And {count(len(report.waits) - _MOST_SENTENCES, 'more wait')}.")
+    boxes, box_of = _boxes(report)
+    arrows = _arrows(report.waits, box_of)
     svg = graph_svg(boxes, arrows, "Who waits for whom; the list below says the same.")
     html = join(drawing(join(svg, _key(arrows))), tag("ul", (tag("li", sentence) for sentence in sentences)))
     return View(html, "\n".join(sentences))
@@ -50,18 +50,18 @@ def _sentence(wait: Wait, alive: set[int]) -> str:
     return phrases.sentence(f"{who}{whom} in {phrases.name(call)}{group}{place}.")
 
 
-def _boxes(evidence: Evidence, verdict: Verdict) -> tuple[list[Box], dict[int, int]]:
+def _boxes(report: Report) -> tuple[list[Box], dict[int, int]]:
     """The boxes, and the position of each rank's box."""
     awaited_by: dict[int, list[int]] = {}
-    for number, wait in enumerate(verdict.waits):
+    for number, wait in enumerate(report.waits):
         for rank in wait.waits_for:
             awaited_by.setdefault(rank, []).append(number)
-    involved = awaited_by.keys() | {rank for wait in verdict.waits for rank in wait.ranks}
+    involved = awaited_by.keys() | {rank for wait in report.waits for rank in wait.ranks}
 
-    def likeness(one: Standing) -> Hashable:
+    def likeness(one: RankState) -> Hashable:
         return one.likeness, tuple(map(id, one.waits)), tuple(awaited_by.get(one.worker.rank, ()))
 
-    observed = [one for one in standings(evidence, verdict) if one.worker.rank in involved]
+    observed = [one for one in rank_states(report) if one.worker.rank in involved]
     unseen = involved - {one.worker.rank for one in observed}
     every = folds(observed, likeness)
     room = MOST_BOXES - bool(unseen)
@@ -79,7 +79,8 @@ def _boxes(evidence: Evidence, verdict: Verdict) -> tuple[list[Box], dict[int, i
 def _box(fold: Fold) -> Box:
     first = fold.first
     # The wrapper of "all_reduce (inside DDP backward)" is too long for a box. The sentences name it.
-    state = f"{SYMBOLS[first.tone]} {first.state.partition(' (inside')[0]}"
+    call = next((call for call in first.blocked_in[:1] if call.site.via), None)
+    state = f"{SYMBOLS[first.tone]} {f'blocked in {call.op.kind}' if call else first.state}"
     if first.suspect:
         return Box(f"{fold.name} (suspect)", state, first.place, f"{first.tone} suspect")
     return Box(fold.name, state, first.place, first.tone)

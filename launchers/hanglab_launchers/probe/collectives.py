@@ -7,6 +7,7 @@ with their roots and reduce ops.
 
 from __future__ import annotations
 
+import sys
 import threading
 from collections.abc import Callable
 from datetime import timedelta
@@ -46,6 +47,7 @@ def install(c10d: Any) -> None:
     _wrap(torch, torch._C.Future, "wait", _awaiting_future)
     _wrap(torch, c10d.ProcessGroup, "shutdown", _destroying)
     _wrap(torch, torch.distributed.Reducer, "prepare_for_backward", _counting_steps)
+    _count_optimizer_steps(torch)
 
 
 def _wrap(torch: Any, owner: type, name: str, wrapper: Callable[[Any], Any]) -> None:
@@ -211,7 +213,19 @@ def _destroying(method: Any) -> Any:
 def _counting_steps(method: Any) -> Any:
     def prepare_for_backward(*args: Any, **kwargs: Any) -> Any:
         if current.recorder:
-            current.recorder.ddp_steps += 1
+            current.recorder.steps.note_ddp_forward()
         return method(*args, **kwargs)
 
     return prepare_for_backward
+
+
+def _count_optimizer_steps(torch: Any) -> None:
+    def after_step(optimizer: Any, args: Any, kwargs: Any) -> None:
+        # torch.compile traces this hook, and a count that it saw would make it compile each step anew.
+        if not torch.compiler.is_compiling() and current.recorder:
+            with guarded:
+                current.recorder.steps.note_optimizer_step(optimizer)
+
+    sys.modules["torch.optim.optimizer"].register_optimizer_step_post_hook(
+        _hidden_from_compiler(torch, after_step)
+    )

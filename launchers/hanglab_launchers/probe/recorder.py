@@ -19,6 +19,7 @@ from typing import Any
 from . import frames, layout, network
 from .call_log import LONGEST_ERROR, Call, CallLog, Group, Operation
 from .guard import guarded
+from .steps import Steps
 
 # Makes the rank dump its stack even while it holds the GIL. Scripts rarely use this signal themselves.
 STACK_SIGNAL = getattr(signal, "SIGRTMAX", signal.SIGURG + 3) - 3
@@ -48,7 +49,7 @@ class Recorder:
         self.threads: defaultdict[int, ThreadState] = defaultdict(ThreadState)
         self.groups: dict[str, Group] = {}
         self.epoch = -1
-        self.ddp_steps = 0
+        self.steps = Steps()
         self.waits_ended = 0
         self.sampling = threading.Lock()
         self._sites: dict[Any, str] = {}
@@ -114,7 +115,7 @@ class Recorder:
         site = self._site(tops)
         if isinstance(error := sys.exc_info()[1], Exception):
             site = json.dumps([*json.loads(site), self._describe(error, LONGEST_HANDLED_ERROR)])
-        call = self.log.begin(op, site, self.ddp_steps)
+        call = self.log.begin(op, site, self.steps.current)
         self.threads[owner].recent.append(call)
         state = self.threads[ident]
         state.blocked_in = state.newest = call
@@ -134,7 +135,7 @@ class Recorder:
             if len(self._sites) >= MOST_SITES:
                 self._sites.clear()
             api, caller = frames.api_and_caller(stack)
-            if caller == "backward" and self.ddp_steps:
+            if caller == "backward" and self.steps.uses_ddp:
                 caller = "DDP backward"
             own = [row for row in self.describer.stack(stack) if row[3]]
             site = self._sites[key] = json.dumps([own, api, caller])

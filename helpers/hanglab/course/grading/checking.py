@@ -15,7 +15,7 @@ from hanglab.course import lab_jobs
 from hanglab.course.catalog import INSTALLED, shipped
 from hanglab.course.grading.grades import DRIVER_NAME, Grade, complaints
 from hanglab.course.learner.progress import progress_for
-from hanglab.course.spec import EXERCISE_FILE, GRADER_FILE, SOLUTION_FILE, LabSpec
+from hanglab.course.spec import EXERCISE_FILE, GRADER_FILE, SOLUTION_FILE, Exercise, LabSpec
 from hanglab.jobs import runner
 from hanglab.jobs.preflight import check_timeout
 from hanglab.jobs.results import Run
@@ -60,17 +60,19 @@ def grade(spec: LabSpec, file: Path, *, device: str = "auto", timeout: float | N
     """Grade a file with the installed lab's grader, so that editing a copy of the lab changes nothing."""
     check_timeout(timeout)
     original = shipped(spec)
-    if checksum(_read(file)) in (spec.exercise.checksum, original.exercise.checksum):
-        advice = f"Repair `{original.exercise.function}`, save the file, and check again."
+    if checksum(_read(file)) in (spec.exercise.settings.checksum, original.exercise.settings.checksum):
+        advice = f"Repair `{original.exercise.settings.function}`, save the file, and check again."
         if file.is_relative_to(INSTALLED) and not Path.cwd().is_relative_to(INSTALLED):
             advice = "It is hanglab's own copy. Go to your folder of labs, or make one with `hanglab start`."
         return Grade("unattempted", f"{_from_here(file)} is as it was handed out. {advice}")
-    return run_grader(original, file, device=device, timeout=timeout)
+    return run_grader(original.exercise, file, device=device, timeout=timeout)
 
 
-def run_grader(spec: LabSpec, file: Path, *, device: str, timeout: float | None, cold: bool = False) -> Grade:
+def run_grader(
+    exercise: Exercise, file: Path, *, device: str, timeout: float | None, cold: bool = False
+) -> Grade:
     """Run a file against this very lab's grader, even if it is the exercise as handed out."""
-    source, exercise, grader = _read(file), spec.exercise, spec.folder / GRADER_FILE
+    source, grader = _read(file), exercise.folder / GRADER_FILE
     if not grader.is_file():
         raise HanglabError(
             f"{grader} is missing, so the exercise can't be graded. Ask the lab's author for it, or, in a "
@@ -90,15 +92,18 @@ def run_grader(spec: LabSpec, file: Path, *, device: str, timeout: float | None,
             "file": str(file.resolve()),
             "snapshot": str(snapshot),
             "grader": str(grader),
-            "function": exercise.function,
-            "trials": exercise.trials,
-            "tolerance": exercise.tolerance,
-            "init": exercise.init,
+            **exercise.settings.model_dump(include={"function", "trials", "tolerance", "init"}),
             "seed": secrets.randbits(31),
         }
         request.write_text(json.dumps(settings), encoding="utf-8")
         job = lab_jobs.job_for(
-            spec, exercise.launch, DRIVER, [str(request)], device=device, timeout=timeout, cold=cold
+            exercise.folder,
+            exercise.launch,
+            DRIVER,
+            [str(request)],
+            device=device,
+            timeout=timeout,
+            cold=cold,
         )
         run = runner.execute(job)
         reports = _reports(Path(scratch), grader)
@@ -109,7 +114,7 @@ def run_grader(spec: LabSpec, file: Path, *, device: str, timeout: float | None,
         lines = [f"The values are right, but not the way they travelled. {objection}"] if objection else []
     if lines:
         return Grade("failed", "\n".join(lines), run)
-    sets = "a set" if exercise.trials == 1 else f"{exercise.trials} sets"
+    sets = "a set" if exercise.settings.trials == 1 else f"{exercise.settings.trials} sets"
     return Grade("passed", f"Every rank returned the right result, on {sets} of fresh random inputs.", run)
 
 

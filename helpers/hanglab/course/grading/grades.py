@@ -6,7 +6,7 @@ from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, Literal
 
 from hanglab.model import phrases
-from hanglab.model.evidence import Worker
+from hanglab.model.evidence import Call
 
 if TYPE_CHECKING:
     from hanglab.jobs.results import Run
@@ -64,15 +64,14 @@ def _diagnosis(run: "Run") -> list[str]:
     # The finding's `fix` is left out: that is the exercise.
     for finding in (errors or run.findings)[:1]:
         lines.append(finding.message)
-        if "barrier" in finding.message and any(map(_in_drivers_barrier, run.workers)):
+        if any(map(_is_drivers_barrier, run.report.divergence)):
             lines.append(
                 f"The barrier in {DRIVER_NAME} is the grader's: it follows each call of your function."
             )
     return lines or ["The job did not finish cleanly."]
 
 
-def _in_drivers_barrier(worker: Worker) -> bool:
-    last = worker.calls[-1] if worker.calls else None
-    if last is None or last.op.kind != "barrier":
-        return False
-    return all(PurePath(frame.file).name == DRIVER_NAME for frame in last.site.frames)
+def _is_drivers_barrier(call: Call) -> bool:
+    return call.op.kind == "barrier" and all(
+        PurePath(one.file).name == DRIVER_NAME for one in call.site.frames
+    )

@@ -6,7 +6,7 @@ from hanglab.course.mystery.case import DATA_FILE, SCRIPT_FILE, Case
 from hanglab.course.mystery.data import BATCH_ODDITIES, RANKS
 from hanglab.course.mystery.pictures import notes_view
 from hanglab.jobs.results import Run
-from hanglab.model.report import Verdict
+from hanglab.model.report import Report
 from hanglab.views.code import source_view
 from hanglab.views.ranks import ranks_view
 from hanglab.views.tallies import tallies_view
@@ -40,9 +40,9 @@ def clue(piece: str, case: Case, script: Callable[[], str], run: Callable[[], Ru
         return _data_view(case)
     result = run()
     if piece == "calls":
-        return tallies_view(result._evidence)
+        return tallies_view(result.report.evidence)
     draw = {"stacks": ranks_view, "waits": waits_view, "timeline": timeline_view}[piece]
-    return draw(result._evidence, Verdict("unknown", waits=result._verdict.waits))
+    return draw(Report(result.report.evidence, waits=result.report.waits))
 
 
 def _data_view(case: Case) -> View:

@@ -4,33 +4,16 @@ from pathlib import Path
 
 from hanglab.course.grading import checking
 from hanglab.course.grading.grades import Grade
+from hanglab.course.lab_file import DEFAULT_TIMEOUT, ExerciseTable
 from hanglab.course.mystery import files
 from hanglab.course.mystery.case import Case
 from hanglab.course.mystery.data import RANKS
 from hanglab.course.mystery.faults import NO_FAULT
-from hanglab.course.spec import DEFAULT_TIMEOUT, Exercise, LabSpec, Launch
-from hanglab.course.teaching import InstructorNotes, Prediction
+from hanglab.course.spec import Exercise, Launch
 
 LAUNCH = Launch(ranks=RANKS, env={}, timeout=DEFAULT_TIMEOUT, cold=False, needs=(), gloo_only=None)
-SPEC = LabSpec(
-    folder=Path(__file__).parent,  # where grader.py is
-    slug="mystery",
-    number="",
-    title="Mystery case",
-    minutes=20,
-    track="",
-    symptoms=(),
-    ranks=RANKS,
-    playground_ranks=(RANKS,),
-    needs=(),
-    hints=(),
-    sources=(),
-    prediction=Prediction("", ()),
-    instructor=InstructorNotes((), ()),
-    variants={},
-    exercise=Exercise(
-        function="train", checksum=None, trials=RANKS, tolerance=1e-4, init=True, launch=LAUNCH
-    ),
+REPAIR = Exercise(
+    Path(__file__).parent, ExerciseTable(function="train", trials=RANKS, tolerance=1e-4), LAUNCH
 )
 
 
@@ -40,4 +23,4 @@ def grade_repair(case: Case, file: Path, *, answered: bool, device: str, timeout
     if untouched and not (answered and case.cause == NO_FAULT):
         advice = "Repair it, save the file, and check again."
         return Grade("unattempted", f"{file.name} is as it was handed out. {advice}")
-    return checking.run_grader(SPEC, file, device=device, timeout=timeout)
+    return checking.run_grader(REPAIR, file, device=device, timeout=timeout)

@@ -2,7 +2,6 @@
 
 import os
 import tempfile
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,7 +11,7 @@ from hanglab.course.learner.progress import progress_for
 from hanglab.course.mystery import answers, clues, files
 from hanglab.course.mystery.case import SCRIPT_FILE, Case
 from hanglab.course.mystery.data import RANKS
-from hanglab.course.mystery.exercise import LAUNCH, SPEC, grade_repair
+from hanglab.course.mystery.exercise import LAUNCH, grade_repair
 from hanglab.course.mystery.faults import FAULTS
 from hanglab.course.mystery.pictures import note_view, reveal_view, with_remark
 from hanglab.jobs import runner
@@ -155,6 +154,7 @@ class Mystery:
         return self._runs[self._as_handed_out]
 
     def _execute(self, folder: Path) -> Run:
-        spec = replace(SPEC, folder=folder)
-        job = lab_jobs.job_for(spec, LAUNCH, folder / SCRIPT_FILE, device=self._device, timeout=self._timeout)
+        job = lab_jobs.job_for(
+            folder, LAUNCH, folder / SCRIPT_FILE, device=self._device, timeout=self._timeout
+        )
         return runner.execute(job)

@@ -2,12 +2,10 @@
 
 from typing import NamedTuple
 
-from rich.console import Console
 from rich.text import Text
 
 from hanglab.course.learner.states import State
 from hanglab.views.markup import Html, chip
-from hanglab.views.text import one_line
 
 
 class Look(NamedTuple):
@@ -21,9 +19,9 @@ STATES = {
     State.STARTED: Look("started", "busy", "blue"),
     State.FAILED: Look("check failed", "bad", "red"),
     State.PASSED: Look("passed", "good", "green"),
-    State.EDITED: Look("edited since pass", "held", "yellow"),
-    State.SKIPPED: Look("check skipped", "held", "yellow"),
-    State.UNVERIFIED: Look("unverified", "held", "yellow"),
+    State.EDITED: Look("edited since pass", "warn", "yellow"),
+    State.SKIPPED: Look("check skipped", "warn", "yellow"),
+    State.UNVERIFIED: Look("unverified", "warn", "yellow"),
 }
 
 
@@ -33,9 +31,3 @@ def state_chip(state: State) -> Html:
 
 def state_text(state: State) -> Text:
     return Text(STATES[state].label, STATES[state].colour)
-
-
-def cell(console: Console, content: object, style: str = "") -> Text:
-    """One line that rich won't read as markup, in characters that this terminal can print."""
-    encoding = console.encoding
-    return Text(one_line(str(content)).encode(encoding, "backslashreplace").decode(encoding), style)

@@ -8,9 +8,9 @@ from rich.table import Table
 from rich.text import Text
 
 from hanglab.course.learner.states import Entry, State, next_lab
-from hanglab.course.widgets.cells import STATES, cell, state_chip, state_text
+from hanglab.course.widgets.cells import STATES, state_chip, state_text
+from hanglab.views.console import as_text, cell
 from hanglab.views.markup import Content, Html, aside, join, prose, table, tag
-from hanglab.views.terminal import as_text
 from hanglab.views.text import count
 from hanglab.views.view import View
 

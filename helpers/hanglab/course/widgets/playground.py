@@ -6,15 +6,14 @@ from collections.abc import Callable, Mapping, Sequence
 import ipywidgets
 
 from hanglab.jobs.results import Run
-from hanglab.model.evidence import Evidence
-from hanglab.model.report import Verdict
+from hanglab.model.report import Report
 from hanglab.views.control import Control, errors_shown_in, panel, show
 from hanglab.views.live_ranks import progress_html
 from hanglab.views.markup import aside, prose, tag
 from hanglab.views.text import count, one_line
 from hanglab.views.view import View
 
-Runner = Callable[[str, int, threading.Event, Callable[[Evidence, Verdict], None]], Run]
+Runner = Callable[[str, int, threading.Event, Callable[[Report], None]], Run]
 
 _HEADING = "Pick a version and run it"
 
@@ -83,5 +82,5 @@ class _Playground:
             show(self._status, aside("Result of ", tag("code", variant), f" on {count(nproc, 'rank')}:"))
             self._set_running(False)
 
-    def _on_progress(self, evidence: Evidence, verdict: Verdict) -> None:
-        show(self._result, progress_html(evidence, verdict))
+    def _on_progress(self, report: Report) -> None:
+        show(self._result, progress_html(report))

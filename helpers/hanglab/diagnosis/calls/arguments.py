@@ -3,12 +3,19 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from hanglab.diagnosis.explanation import Explanation, describe_call, explain, minority
+from hanglab.diagnosis.explanation import Explanation, describe_call, explain
 from hanglab.diagnosis.ledger import Ledger, difference, is_collective, size_in_bytes, uneven_splits
+from hanglab.diagnosis.sides import minority
 from hanglab.model import phrases
-from hanglab.model.evidence import Call, Group, Operation, Tally
+from hanglab.model.causes import Cause
+from hanglab.model.evidence import Call, Group, Operation, Tally, Via
 
-_NOUNS = {"root": "roots", "dtype": "dtypes", "shape": "shapes", "reduce-op": "reduce ops"}
+_DIFFERENCES = {
+    "root": (Cause.ROOT_MISMATCH, "roots"),
+    "dtype": (Cause.DTYPE_MISMATCH, "dtypes"),
+    "shape": (Cause.SHAPE_MISMATCH, "shapes"),
+    "reduce-op": (Cause.REDUCE_OP_MISMATCH, "reduce ops"),
+}
 
 
 def sides_of(calls: Sequence[Call]) -> list[list[Call]]:
@@ -36,10 +43,11 @@ def explain_arguments(ledger: Ledger, calls: Sequence[Call]) -> Explanation:
         f"{_value(side[0].op, what)} on {phrases.ranks(who)}"
         for side, who in zip(sides[:4], ranks, strict=False)
     )
-    constructor = first.site.via == "the DDP constructor"
+    constructor = first.site.via is Via.DDP_CONSTRUCTOR
+    cause, noun = _DIFFERENCES[what]
     return explain(
-        "model-mismatch" if constructor else f"{what}-mismatch",
-        f"The ranks pass different {_NOUNS[what]} to {name} at {phrases.place(first.site.frames)}: {values}.",
+        Cause.MODEL_MISMATCH if constructor else cause,
+        f"The ranks pass different {noun} to {name} at {phrases.place(first.site.frames)}: {values}.",
         minority(ranks) or [call.rank for call in calls],
         {call.rank: call.site.frames for call in calls},
         [describe_call(ledger.evidence, who, side[0]) for side, who in zip(sides, ranks, strict=True)],
@@ -61,7 +69,7 @@ def _explain_splits(ledger: Ledger, calls: Sequence[Call]) -> Explanation:
     sent = sum(pair[0].op.splits[0][members.index(receiver.rank) :][:1])
     expected = sum(pair[1].op.splits[1][members.index(sender.rank) :][:1])
     return explain(
-        "shape-mismatch",
+        Cause.SHAPE_MISMATCH,
         f"In {phrases.name(sender)} at {phrases.place(sender.site.frames)}, rank {sender.rank} sends {sent} "
         f"elements to rank {receiver.rank}, which expects {expected}.",
         [sender.rank, receiver.rank],

@@ -1,4 +1,4 @@
-"""Says why ranks parted, and which of them to suspect.
+"""Says why ranks diverged, and which of them to suspect.
 
 The calls show that two sides differ, not which is right. Numbers decide where they can; otherwise the
 source around the calls does, and the ranks' own earlier behaviour. Where nothing does, all are named.
@@ -7,95 +7,103 @@ source around the calls does, and the ranks' own earlier behaviour. Where nothin
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from hanglab.diagnosis.calls.divergence import Side, earlier_parting, follows_habit, made_before, went_round
-from hanglab.diagnosis.explanation import Explanation, describe_call, explain, innermost, minority, quote
+from hanglab.diagnosis.calls.divergence import (
+    Side,
+    earlier_divergence,
+    follows_habit,
+    made_before,
+    went_round,
+)
+from hanglab.diagnosis.explanation import Explanation, describe_call, explain, innermost, quote
 from hanglab.diagnosis.ledger import Ledger, difference
-from hanglab.diagnosis.script import Source, comes_first, parting_frames
+from hanglab.diagnosis.script import Script, comes_first, diverging_frames
+from hanglab.diagnosis.sides import minority
 from hanglab.model import phrases
-from hanglab.model.evidence import Call, Frame, Raised
+from hanglab.model.causes import Cause, Trait
+from hanglab.model.evidence import Call, Frame, Raised, Via
 
 
 @dataclass(frozen=True)
-class Reading:
-    """One account of a parting: `maker` made a call that the other side did not."""
+class Reason:
+    """Why the ranks diverged: `maker` made a call that the other side did not."""
 
-    cause: str
+    cause: Cause
     maker: Side
     suspect: Side
-    reason: str = ""
+    text: str = ""
     clue: Frame | None = None
     certain: bool = True
     fix: str | None = None
 
 
-def explain_parting(ledger: Ledger, source: Source, ended_as: Sequence[Side]) -> Explanation:
-    earlier = earlier_parting(ledger, source, ended_as)
+def explain_divergence(ledger: Ledger, script: Script, ended_as: Sequence[Side]) -> Explanation:
+    earlier = earlier_divergence(ledger, script, ended_as)
     sides = sorted(earlier or ended_as, key=lambda side: -len(side.ranks))
-    reading = _read(ledger, source, sides[0], sides[1]) if len(sides) == 2 else None
+    why = _find_reason(ledger, script, sides[0], sides[1]) if len(sides) == 2 else None
     evidence = ledger.evidence
     lines = [_describe(ledger, side) for side in sides]
-    if reading and reading.clue:
-        lines.append(f"decided at {quote(evidence, [reading.clue])}")
+    if why and why.clue:
+        lines.append(f"decided at {quote(evidence, [why.clue])}")
     if earlier:
         lines += [f"later, {_describe(ledger, side)}" for side in ended_as]
 
     calls = [side.call for side in sides if side.call]
     across_groups = len({call.op.group for call in calls}) > 1
-    cause = reading.cause if reading else "cross-group-order" if across_groups else "collective-mismatch"
+    cause = why.cause if why else Cause.CROSS_GROUP_ORDER if across_groups else Cause.COLLECTIVE_MISMATCH
     everyone = [rank for side in sides for rank in side.ranks]
-    suspects = minority([side.ranks for side in sides]) or (reading.suspect.ranks if reading else everyone)
-    if reading and (reading.suspect.left or _in_flight(reading.suspect)):
-        suspects = reading.suspect.ranks
+    suspects = minority([side.ranks for side in sides]) or (why.suspect.ranks if why else everyone)
+    if why and (why.suspect.left or _in_flight(why.suspect)):
+        suspects = why.suspect.ranks
     # A call inside a helper says less than the line from which the ranks went to different helpers.
-    callers = parting_frames(sides[0].frames, sides[-1].frames) if len(sides) == 2 else None
+    callers = diverging_frames(sides[0].frames, sides[-1].frames) if len(sides) == 2 else None
     called_from = [(rank, at) for side, at in zip(sides, callers or (), strict=False) for rank in side.ranks]
     errors = [(side.ranks[0], _in_flight(side)) for side in sides]
     raised_at = [(rank, frame) for rank, error in errors if error and (frame := innermost(error.stack))]
-    decided_at = [(rank, reading.clue) for rank in suspects] if reading and reading.clue else []
-    hidden = cause == "collective-mismatch" and any(call.site.via for call in calls)
+    decided_at = [(rank, why.clue) for rank in suspects] if why and why.clue else []
+    hidden = cause == Cause.COLLECTIVE_MISMATCH and any(call.site.via for call in calls)
     return explain(
         cause,
-        _message(sides, reading, across_groups, noticed_later=bool(earlier)),
+        _message(sides, why, across_groups, noticed_later=bool(earlier)),
         suspects,
         {rank: side.frames for side in sides for rank in side.ranks},
         lines,
-        certain=reading.certain if reading else True,
+        certain=why.certain if why else True,
         divergence=[call for side in sides for call in side.calls],
         also_at=[*raised_at, *decided_at, *called_from],
-        fix=reading.fix if reading else None,
-        lab="hidden-collectives" if hidden else None,
+        fix=why.fix if why else None,
+        trait=Trait.MADE_BY_A_LIBRARY if hidden else None,
     )
 
 
-def _read(ledger: Ledger, source: Source, one: Side, other: Side) -> Reading | None:
+def _find_reason(ledger: Ledger, script: Script, one: Side, other: Side) -> Reason | None:
     for handler, rest in ((one, other), (other, one)):
         if (error := _in_flight(handler)) and not _in_flight(rest):
             reason = (
                 f"{phrases.sentence(phrases.ranks(handler.ranks))} got there while handling {error.type} "
                 f"({error.message}), raised at {phrases.place(error.stack)}."
             )
-            return Reading("swallowed-exception", rest, handler, reason, innermost(error.stack))
-    if source.are_alternatives(one.frames, other.frames):
+            return Reason(Cause.SWALLOWED_EXCEPTION, rest, handler, reason, innermost(error.stack))
+    if script.are_alternatives(one.frames, other.frames):
         return None
     orders = [(maker, rest, maker.call) for maker, rest in ((one, other), (other, one)) if maker.call]
     for maker, rest, call in orders:
-        if rest.call and rest.call.site.via == "Join" and call.site.via is None:
+        if rest.call and rest.call.site.via is Via.JOIN and call.site.via is None:
             reason = "Join stands in for DDP's collectives on a rank that has run out, but not for your own."
             fix = "Move your own collectives out of the Join block, or give the ranks equal numbers of steps."
-            return Reading("uneven-batches", maker, maker, reason, fix=fix)
-    if guarded := _only([_rank_guard(ledger, source, *order) for order in orders]):
+            return Reason(Cause.UNEVEN_BATCHES, maker, maker, reason, fix=fix)
+    if guarded := _only([_rank_guard(ledger, script, *order) for order in orders]):
         return guarded
-    if unreduced := _only([_unreduced_step(ledger, source, *order) for order in orders]):
+    if unreduced := _only([_unreduced_step(ledger, script, *order) for order in orders]):
         return unreduced
     for was_due in (
         lambda maker, rest, call: rest.left,
-        lambda maker, rest, call: went_round(ledger, source, rest, maker),
+        lambda maker, rest, call: went_round(ledger, script, rest, maker),
         lambda maker, rest, call: follows_habit(ledger, call),
         lambda maker, rest, call: comes_first(maker.frames, rest.frames),
     ):
         due = [order for order in orders if was_due(*order)]
         if len(due) == 1:
-            return _skipped(ledger, source, *due[0])
+            return _skipped(ledger, script, *due[0])
     return None
 
 
@@ -103,81 +111,81 @@ def _in_flight(side: Side) -> Raised | None:
     return side.calls[0].site.handling if side.calls else None
 
 
-def _only(readings: list[Reading | None]) -> Reading | None:
-    found = [reading for reading in readings if reading]
-    return found[0] if len(found) == 1 else None
+def _only(candidates: list[Reason | None]) -> Reason | None:
+    fitting = list(filter(None, candidates))
+    return fitting[0] if len(fitting) == 1 else None
 
 
-def _rank_guard(ledger: Ledger, source: Source, maker: Side, rest: Side, call: Call) -> Reading | None:
+def _rank_guard(ledger: Ledger, script: Script, maker: Side, rest: Side, call: Call) -> Reason | None:
     if made_before(ledger, rest.ranks[0], call):
         return None
     # Around a subgroup's call, a test of membership is what one expects to find.
     guards = [
         block
-        for block in source.only_around(maker.frames, rest.frames)
+        for block in script.only_around(maker.frames, rest.frames)
         if block.admits or (block.tests_rank and call.op.group.default)
     ]
     if not guards:
         return None
     suspect = rest if guards[0].admits == "all but one" else maker
-    return Reading(
-        "collective-mismatch", maker, suspect, "The call is under a test of the rank.", guards[0].frame
+    return Reason(
+        Cause.COLLECTIVE_MISMATCH, maker, suspect, "The call is under a test of the rank.", guards[0].frame
     )
 
 
-def _unreduced_step(ledger: Ledger, source: Source, maker: Side, rest: Side, call: Call) -> Reading | None:
-    if call.site.via != "DDP backward" or not rest.calls or rest.calls[0].step < call.step:
+def _unreduced_step(ledger: Ledger, script: Script, maker: Side, rest: Side, call: Call) -> Reason | None:
+    if call.site.via is not Via.DDP_BACKWARD or not rest.calls or rest.calls[0].step < call.step:
         return None
     if rest.calls[0].step == call.step and rest.calls[0].site.via == call.site.via:
         return None
     who = phrases.sentence(phrases.ranks(rest.ranks))
     forward = f"the {phrases.ordinal(call.step)} forward"
-    forwards = (one.site for one in ledger.workers[call.rank].calls if one.site.via == "DDP forward")
-    clue = _way_round(source, maker, rest, since=next((site.frames for site in forwards), ()))
+    forwards = (one.site for one in ledger.workers[call.rank].calls if one.site.via is Via.DDP_FORWARD)
+    clue = _way_round(script, maker, rest, since=next((site.frames for site in forwards), ()))
     if clue or rest.calls[0].step > call.step:
         reason = f"{who} skipped the backward of {forward}, which leaves the ranks a step apart."
-        return Reading("divergent-branch", maker, rest, reason, clue, certain=False)
+        return Reason(Cause.DIVERGENT_BRANCH, maker, rest, reason, clue, certain=False)
     reason = f"{who} left a bucket unreduced after {forward}, as when a parameter gets no gradient."
-    return Reading("unused-parameters", maker, rest, reason, certain=False)
+    return Reason(Cause.UNUSED_PARAMETERS, maker, rest, reason, certain=False)
 
 
-def _skipped(ledger: Ledger, source: Source, maker: Side, rest: Side, call: Call) -> Reading:
+def _skipped(ledger: Ledger, script: Script, maker: Side, rest: Side, call: Call) -> Reason:
     who = phrases.sentence(phrases.ranks(rest.ranks))
-    skipped_blocks = source.only_around(maker.frames, rest.frames)
+    skipped_blocks = script.only_around(maker.frames, rest.frames)
     if rest.left and ledger.workers[rest.ranks[0]].left_early:
-        return Reading("early-exit", maker, rest)
-    blocks = [block for block in source.around(maker.frames) if block.is_loop or block.swallows_errors]
+        return Reason(Cause.EARLY_EXIT, maker, rest)
+    blocks = [block for block in script.around(maker.frames) if block.is_loop or block.swallows_errors]
     if blocks and blocks[-1].swallows_errors:
         reason = (
             f"The call is in a try block, so {phrases.ranks(rest.ranks)} may have swallowed an exception."
         )
-        return Reading("swallowed-exception", maker, rest, reason, blocks[-1].frame, certain=False)
+        return Reason(Cause.SWALLOWED_EXCEPTION, maker, rest, reason, blocks[-1].frame, certain=False)
     if tries := [block for block in skipped_blocks if block.swallows_errors]:
         reason = (
             f"{who} left the loop early: by an exception that the try block swallowed, or for want of data."
         )
-        return Reading("swallowed-exception", maker, rest, reason, tries[-1].frame, certain=False)
+        return Reason(Cause.SWALLOWED_EXCEPTION, maker, rest, reason, tries[-1].frame, certain=False)
     branches = [block for block in skipped_blocks if block.is_branch and not block.tests_rank]
     if branches and call.site.via and not made_before(ledger, rest.ranks[0], call):
         reason = "No other rank has run that line, and it makes a collective."
-        return Reading("collective-mismatch", maker, maker, reason, branches[-1].frame)
-    if blocks and (clue := _way_round(source, maker, rest)):
-        return Reading(
-            "divergent-branch", maker, rest, "The ranks took different branches.", clue, certain=False
+        return Reason(Cause.COLLECTIVE_MISMATCH, maker, maker, reason, branches[-1].frame)
+    if blocks and (clue := _way_round(script, maker, rest)):
+        return Reason(
+            Cause.DIVERGENT_BRANCH, maker, rest, "The ranks took different branches.", clue, certain=False
         )
     if loops := [block for block in skipped_blocks if block.is_loop]:
-        return Reading("uneven-batches", maker, rest, f"{who} ran out of steps first.", loops[-1].frame)
+        return Reason(Cause.UNEVEN_BATCHES, maker, rest, f"{who} ran out of steps first.", loops[-1].frame)
     if branches:
         suspect = rest if made_before(ledger, rest.ranks[0], call) else maker
-        return Reading(
-            "divergent-branch", maker, suspect, "The ranks took different branches.", branches[-1].frame
+        return Reason(
+            Cause.DIVERGENT_BRANCH, maker, suspect, "The ranks took different branches.", branches[-1].frame
         )
-    return Reading("early-exit" if rest.left else "collective-mismatch", maker, rest)
+    return Reason(Cause.EARLY_EXIT if rest.left else Cause.COLLECTIVE_MISMATCH, maker, rest)
 
 
-def _way_round(source: Source, maker: Side, rest: Side, since: Sequence[Frame] | None = None) -> Frame | None:
+def _way_round(script: Script, maker: Side, rest: Side, since: Sequence[Frame] | None = None) -> Frame | None:
     """A branch or a jump, after `since`, by which a pass of the innermost loop can miss the maker's call."""
-    blocks = source.around(maker.frames)
+    blocks = script.around(maker.frames)
     loops = [position for position, block in enumerate(blocks) if block.is_loop]
     if not loops:
         return None
@@ -201,25 +209,23 @@ def _doing(side: Side, *, with_group: bool, with_step: bool) -> str:
     if not side.call:
         return f"{phrases.ranks(side.ranks)} left the job without it"
     group = f" on {phrases.group(side.call.op.group)}" if with_group else ""
-    group += f" after the {phrases.ordinal(side.call.step)} forward" if with_step else ""
+    group += f" at step {side.call.step}" if with_step else ""
     return (
         f"{phrases.ranks(side.ranks)} called {phrases.name(side.call)}{group} at {phrases.place(side.frames)}"
     )
 
 
-def _message(
-    sides: Sequence[Side], reading: Reading | None, across_groups: bool, *, noticed_later: bool
-) -> str:
-    ordered = sorted(sides, key=lambda side: (side.left, reading is not None and side is not reading.maker))
+def _message(sides: Sequence[Side], why: Reason | None, across_groups: bool, *, noticed_later: bool) -> str:
+    ordered = sorted(sides, key=lambda side: (side.left, why is not None and side is not why.maker))
     look_alike = (
         len({side.frames for side in sides}) == 1 and len({s.call and s.call.step for s in sides}) > 1
     )
     first, *rest = [_doing(side, with_group=across_groups, with_step=look_alike) for side in ordered[:3]]
     parts = [f"{first}, but {' and '.join(rest)}."]
-    if reading:
-        parts.append(reading.reason)
+    if why:
+        parts.append(why.text)
     elif across_groups:
-        parts.append("Each waits for a rank that is held in the other group.")
+        parts.append("Each waits for a rank that is blocked in the other group.")
     elif len(sides) == 2 and sides[0].call and sides[1].call:
         what = difference(sides[0].call.op, sides[1].call.op)
         if what and what != "kind":

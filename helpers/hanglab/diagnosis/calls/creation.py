@@ -2,13 +2,15 @@
 
 from collections import defaultdict
 
-from hanglab.diagnosis.explanation import Explanation, describe_call, explain, minority
+from hanglab.diagnosis.explanation import Explanation, describe_call, explain
 from hanglab.diagnosis.ledger import Ledger
+from hanglab.diagnosis.sides import minority
 from hanglab.model import phrases
+from hanglab.model.causes import Cause
 from hanglab.model.evidence import Call, Group
 from hanglab.model.report import Wait
 
-CAUSE = "group-creation-mismatch"
+CAUSE = Cause.GROUP_CREATION_MISMATCH
 
 
 def _counted(ledger: Ledger) -> list[tuple[int, int, dict[int, Call]]]:

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from hanglab.diagnosis.ledger import Ledger, is_collective
-from hanglab.diagnosis.script import Source, comes_first
-from hanglab.model.evidence import Call, Frame, Group, Worker
+from hanglab.diagnosis.script import Script, comes_first
+from hanglab.model.evidence import Call, Frame, Group, Via, Worker
 
 LONGEST_SKIP = 16
 
 
 @dataclass(frozen=True)
 class Side:
-    """Ranks that did the same thing at a parting. `call` is None for ranks that left the job instead."""
+    """Ranks that did the same thing at a divergence. `call` is None for ranks that left the job instead."""
 
     ranks: tuple[int, ...]
     calls: tuple[Call, ...]
@@ -40,7 +40,7 @@ def sides_from(calls: Iterable[Call], leavers: Sequence[Worker] = ()) -> list[Si
     return sides
 
 
-def earlier_parting(ledger: Ledger, source: Source, sides: Sequence[Side]) -> list[Side] | None:
+def earlier_divergence(ledger: Ledger, script: Script, sides: Sequence[Side]) -> list[Side] | None:
     """A skipped collective goes unnoticed while later calls happen to fit. Their lines give it away."""
     for side in sides:
         call = side.call
@@ -48,14 +48,14 @@ def earlier_parting(ledger: Ledger, source: Source, sides: Sequence[Side]) -> li
             continue
         for other in sides:
             if other is not side and other.ranks[0] in call.op.group.members:
-                seq = _first_shifted(ledger, source, call.op.group, call.seq, call.rank, other.ranks[0])
+                seq = _first_shifted(ledger, script, call.op.group, call.seq, call.rank, other.ranks[0])
                 if seq is not None:
                     return sides_from(ledger.collectives[call.op.group][seq].values())
     return None
 
 
 def _first_shifted(
-    ledger: Ledger, source: Source, group: Group, end: int, one: int, other: int
+    ledger: Ledger, script: Script, group: Group, end: int, one: int, other: int
 ) -> int | None:
     by_seq = ledger.collectives[group]
 
@@ -75,11 +75,11 @@ def _first_shifted(
             return first
         if ours.site == theirs.site:
             # Only a DDP step that reduced nothing leaves the counters apart from one backward to the next.
-            first = seq if ours.site.via == "DDP backward" and ours.step < theirs.step else first
-        elif "Join" in (ours.site.via, theirs.site.via):
+            first = seq if ours.site.via is Via.DDP_BACKWARD and ours.step < theirs.step else first
+        elif Via.JOIN in (ours.site.via, theirs.site.via):
             # Join answers DDP's calls for a rank that has finished, and only those.
             first = seq if None in (ours.site.via, theirs.site.via) else first
-        elif not source.are_alternatives(ours.site.frames, theirs.site.frames):
+        elif not script.are_alternatives(ours.site.frames, theirs.site.frames):
             if not (shifted(ours, theirs) or shifted(theirs, ours)):
                 return first
             first = seq
@@ -92,11 +92,11 @@ def made_before(ledger: Ledger, rank: int, call: Call) -> bool:
     return any(earlier.site.frames == call.site.frames for earlier in ledger.workers[rank].calls)
 
 
-def went_round(ledger: Ledger, source: Source, side: Side, other: Side) -> bool:
+def went_round(ledger: Ledger, script: Script, side: Side, other: Side) -> bool:
     """Whether `side` has jumped to the next pass of a loop in which `other` is still further down."""
     if not side.call or not comes_first(side.frames, other.frames):
         return False
-    loops = [block for block in source.around(side.frames) if block.is_loop]
+    loops = [block for block in script.around(side.frames) if block.is_loop]
     earlier = [one for one in ledger.workers[side.ranks[0]].calls if one.index < side.call.index]
     if not loops or not earlier or comes_first(earlier[-1].site.frames, side.frames):
         return False

@@ -8,6 +8,7 @@ from hanglab.diagnosis.explanation import Explanation, describe_call, explain, q
 from hanglab.diagnosis.failures.deaths import has_left
 from hanglab.diagnosis.ledger import Ledger, channel
 from hanglab.model import phrases
+from hanglab.model.causes import Cause
 from hanglab.model.evidence import Call, Group
 from hanglab.model.report import Wait
 
@@ -20,7 +21,7 @@ def explain_ring(ledger: Ledger, calls: Sequence[Call]) -> Explanation:
         f"{phrases.ranks(call.rank for call in calls)} each wait in {kinds} for another of them, so none "
         "reaches the call that its neighbour needs."
     )
-    return _explain(ledger, "send-recv-cycle", message, [call.rank for call in calls], calls)
+    return _explain(ledger, Cause.SEND_RECV_CYCLE, message, [call.rank for call in calls], calls)
 
 
 def unmatched_messages(ledger: Ledger) -> list[Call]:
@@ -36,7 +37,7 @@ def explain_misaddressed(ledger: Ledger, stuck: Sequence[Call]) -> Explanation |
         spare[call.op.kind, call.op.shapes, call.op.dtype].append(call)
         to_rank[call.op.kind, call.rank, call.op.peer].append(call)
 
-    found: defaultdict[str, list[tuple[Call, Call, list[int]]]] = defaultdict(list)
+    found: defaultdict[Cause, list[tuple[Call, Call, list[int]]]] = defaultdict(list)
     for call in stuck:
         other = "recv" if call.op.kind == "send" else "send"
         partners = to_rank[other, call.op.peer, call.rank] + spare[other, call.op.shapes, call.op.dtype]
@@ -58,20 +59,22 @@ def explain_misaddressed(ledger: Ledger, stuck: Sequence[Call]) -> Explanation |
     send, recv, _ = pairs[0]
     calls = list({id(call): call for pair in pairs for call in pair[:2]}.values())
     suspects = [rank for pair in pairs for rank in pair[2]]
-    return _explain(ledger, cause, _message(cause, send, recv), suspects, calls, certain=cause == "wrong-tag")
+    return _explain(
+        ledger, cause, _message(cause, send, recv), suspects, calls, certain=cause == Cause.WRONG_TAG
+    )
 
 
-def _account(ledger: Ledger, send: Call, recv: Call) -> tuple[int, str, list[int]] | None:
+def _account(ledger: Ledger, send: Call, recv: Call) -> tuple[int, Cause, list[int]] | None:
     """How far-fetched it is that these two belong together, the cause if they do, and who is wrong."""
     wrong = [call for call, meant in ((send, recv), (recv, send)) if call.op.peer not in (meant.rank, None)]
     if not wrong:
-        cause = "wrong-tag" if send.op.group is recv.op.group else "wrong-peer"
+        cause = Cause.WRONG_TAG if send.op.group is recv.op.group else Cause.WRONG_PEER
         return 0, cause, [send.rank, recv.rank]
     if recv.op.peer is None or any(_has_worked(ledger, call) for call in wrong):
         return None
     if any(_are_group_ranks(group, send, recv, wrong) for group in _subgroups(ledger, send.rank)):
-        return 1, "group-rank-mixup", [call.rank for call in wrong]
-    return 1 + len(wrong), "wrong-peer", [call.rank for call in wrong]
+        return 1, Cause.GROUP_RANK_MIXUP, [call.rank for call in wrong]
+    return 1 + len(wrong), Cause.WRONG_PEER, [call.rank for call in wrong]
 
 
 def _has_worked(ledger: Ledger, call: Call) -> bool:
@@ -90,8 +93,8 @@ def _are_group_ranks(group: Group, send: Call, recv: Call, wrong: list[Call]) ->
     return all(call.op.peer == group.members.index((recv if call is send else send).rank) for call in wrong)
 
 
-def _message(cause: str, send: Call, recv: Call) -> str:
-    if cause == "wrong-tag":
+def _message(cause: Cause, send: Call, recv: Call) -> str:
+    if cause == Cause.WRONG_TAG:
         return (
             f"rank {send.rank} sends with tag {send.op.tag}, but rank {recv.rank} receives with tag "
             f"{recv.op.tag}."
@@ -105,7 +108,7 @@ def _message(cause: str, send: Call, recv: Call) -> str:
         f"rank {send.rank} sends to rank {send.op.peer}, while rank {recv.rank} expects the same tensor "
         f"from rank {recv.op.peer}."
     )
-    if cause == "group-rank-mixup":
+    if cause == Cause.GROUP_RANK_MIXUP:
         return (
             f"{facts} Within their subgroup those numbers would be right, but src and dst are global ranks."
         )
@@ -130,7 +133,7 @@ def explain_lone(ledger: Ledger, wait: Wait) -> Explanation:
         f"rank {peer.rank}: {quote(ledger.evidence, peer.stack)}" for peer in peers if not has_left(peer)
     ]
     return explain(
-        "early-exit" if any(peer.left_early for peer in peers) else "unmatched-p2p",
+        Cause.EARLY_EXIT if any(peer.left_early for peer in peers) else Cause.UNMATCHED_P2P,
         message,
         wait.waits_for if quit_early else [call.rank, *wait.waits_for],
         {peer.rank: peer.stack for peer in peers if peer.left_early or not has_left(peer)}
@@ -146,12 +149,12 @@ def explain_leftover(ledger: Ledger, calls: Sequence[Call]) -> Explanation:
         return misaddressed
     who = [call.rank for call in calls]
     message = f"{phrases.ranks(who)} posted a {calls[0].op.kind} that nothing matched before the job ended."
-    return _explain(ledger, "unmatched-p2p", message, who, calls).as_warning()
+    return _explain(ledger, Cause.UNMATCHED_P2P, message, who, calls).as_warning()
 
 
 def _explain(
     ledger: Ledger,
-    cause: str,
+    cause: Cause,
     message: str,
     suspects: list[int],
     calls: Sequence[Call],

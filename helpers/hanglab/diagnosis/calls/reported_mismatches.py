@@ -4,57 +4,13 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 
-from hanglab.diagnosis.quoting import on, report, who
-from hanglab.messages.signature import RANK, signature
+from hanglab.diagnosis.quoting import cite, on, who
+from hanglab.messages import lines
+from hanglab.messages.log import Log
 from hanglab.model import phrases
-from hanglab.model.facts import Fact, Log
+from hanglab.model.causes import Cause
+from hanglab.model.facts import Fact
 from hanglab.model.findings import Finding
-
-_RUNNING = r"is running (?:inconsistent )?collective:"
-FINGERPRINTS = signature(
-    "Detected mismatch between",
-    rf"Detected mismatch between collectives on ranks\. Rank (?P<rank>{RANK}) {_RUNNING}"
-    r" (?P<call>.{1,900}?),"
-    rf" but Rank (?P<other>{RANK}) {_RUNNING} (?P<other_call>.{{1,300}}?(?:TensorDevice|\)|\.))",
-    rf"Detected mismatch between collectives on ranks\. Rank (?P<rank>{RANK}) {_RUNNING}"
-    r" (?P<call>.{1,300})",
-    "Detected mismatch between collectives on ranks",
-    failure=True,
-)
-NCCL_MISMATCH = signature(
-    "Mismatched collective",
-    rf"Mismatched collective detected(?:.{{0,80}}?around rank (?P<rank>{RANK})\.)?",
-    failure=True,
-)
-SIZE_MISMATCH = signature(
-    "truncated : receiving|mismatch error|preamble.length",
-    r"message truncated : receiving (?P<got>\d+) bytes instead of (?P<expected>\d+)",
-    r"collective mismatch error,? local size (?P<got>\d+) remote (?:size )?(?P<expected>\d+)",
-    r"op\.preamble\.length <= op\.nbytes\. (?P<got>\d+) vs (?P<expected>\d+)",
-    failure=True,
-)
-UNFINISHED_REDUCTION = signature(
-    "finished reduction|Module has parameters",
-    "Expected to have finished reduction in the prior iteration",
-    "your LightningModule has parameters that were not used",
-    failure=True,
-)
-NO_GRADIENT = signature(
-    "did not receive grad for",
-    rf"Parameter(?:s|(?P<indices> indices)) which did not receive grad for rank (?P<rank>{RANK}):"
-    r" (?P<which>[^\n]{1,160})",
-    failure=True,
-)
-PARAMETERS_DIFFER = signature(
-    "expects same model|appears not to match",
-    rf"DDP expects same model across all ranks, but Rank (?P<rank>{RANK}) has (?P<count>\d+) params,"
-    rf" while rank (?P<other>{RANK}) has inconsistent (?P<other_count>-?\d+) params",
-    r"(?P<shape>params\[\d+\] in this process with \w+ \[[\d,\s]{0,80}\]) appears not to match",
-    failure=True,
-)
-NOT_IN_GROUP = signature(
-    "is not part of group", rf"Global rank (?P<rank>{RANK}) is not part of group", failure=True
-)
 
 
 @dataclass(frozen=True)
@@ -77,22 +33,22 @@ class _Fingerprint:
 
 
 def fingerprints_differ(log: Log) -> Finding | None:
-    facts = sorted(log.all(FINGERPRINTS), key=lambda fact: not fact["other"])
+    facts = sorted(log.all(lines.FINGERPRINTS), key=lambda fact: not fact["other"])
     if not facts:
         return None
     first = facts[0]
     if not first["other"]:
         call = _Fingerprint.read(first["call"])
         detail = f" Rank {first['rank']} was in {call}." if first["rank"] else ""
-        return report("collective-mismatch", f"The ranks made different collectives.{detail}", facts)
+        return cite(Cause.COLLECTIVE_MISMATCH, f"The ranks made different collectives.{detail}", facts)
     ours, theirs = _Fingerprint.read(first["call"]), _Fingerprint.read(first["other_call"])
-    cause = "collective-mismatch"
+    cause = Cause.COLLECTIVE_MISMATCH
     if (ours.op, ours.sequence) == (theirs.op, theirs.sequence) and ours.shape and theirs.shape:
         if ours.shape != theirs.shape:
-            cause = "shape-mismatch"
+            cause = Cause.SHAPE_MISMATCH
         elif ours.dtype != theirs.dtype:
-            cause = "dtype-mismatch"
-    return report(
+            cause = Cause.DTYPE_MISMATCH
+    return cite(
         cause,
         f"The ranks' collectives don't match: rank {first['rank']} was in {ours} while rank {first['other']} "
         f"was in {theirs}.",
@@ -111,20 +67,20 @@ def _minority(facts: list[Fact]) -> set[int]:
 
 
 def calls_differ(log: Log) -> Finding | None:
-    facts = log.all(NCCL_MISMATCH)
+    facts = log.all(lines.NCCL_MISMATCH)
     if not facts:
         return None
     near = f" at or near its rank {facts[0]['rank']}" if facts[0]["rank"] else ""
     message = f"NCCL{on(facts)} found mismatched collectives{near}: they differ in order or in size."
-    return report("collective-mismatch", message, facts, likely=True)
+    return cite(Cause.COLLECTIVE_MISMATCH, message, facts, likely=True)
 
 
 def sizes_differ(log: Log) -> Finding | None:
-    facts = log.all(SIZE_MISMATCH)
+    facts = log.all(lines.SIZE_MISMATCH)
     if not facts:
         return None
-    return report(
-        "shape-mismatch",
+    return cite(
+        Cause.SHAPE_MISMATCH,
         f"A message of {facts[0]['got']} bytes met a buffer of {facts[0]['expected']}{on(facts)}: a size "
         "mismatch. The ranks passed tensors of different shapes or dtypes, or were in different collectives.",
         facts,
@@ -137,8 +93,8 @@ def sizes_differ(log: Log) -> Finding | None:
 
 
 def unused_parameters(log: Log) -> Finding | None:
-    listed = sorted(log.all(NO_GRADIENT), key=lambda fact: bool(fact["indices"]))
-    facts = [*log.all(UNFINISHED_REDUCTION), *listed]
+    listed = sorted(log.all(lines.NO_GRADIENT), key=lambda fact: bool(fact["indices"]))
+    facts = [*log.all(lines.UNFINISHED_REDUCTION), *listed]
     if not facts:
         return None
     which = " Rerun with TORCH_DISTRIBUTED_DEBUG=INFO to get their names."
@@ -146,8 +102,8 @@ def unused_parameters(log: Log) -> Finding | None:
         which = f" Rank {listed[0]['rank']} lists the indices {listed[0]['which']}.{which}"
     elif listed:
         which = f" Rank {listed[0]['rank']} lists {listed[0]['which']}."
-    return report(
-        "unused-parameters",
+    return cite(
+        Cause.UNUSED_PARAMETERS,
         f"DDP was still waiting for the gradients of unused parameters when the next step began.{which}",
         [facts[0], *listed[:1], *facts],
         ranks={int(fact["rank"]) for fact in listed} or None,
@@ -155,24 +111,27 @@ def unused_parameters(log: Log) -> Finding | None:
 
 
 def models_differ(log: Log) -> Finding | None:
-    facts = log.all(PARAMETERS_DIFFER)
+    facts = log.all(lines.PARAMETERS_DIFFER)
     if not facts:
         return None
     first = facts[0]
     if first["shape"]:
-        return report(
-            "model-mismatch", f"{who(facts)} built another model than rank 0: {first['shape']}.", facts
+        return cite(
+            Cause.MODEL_MISMATCH, f"{who(facts)} built another model than rank 0: {first['shape']}.", facts
         )
     counts = (
         f"{first['count']} parameters on rank {first['rank']} and {first['other_count']} on rank"
         f" {first['other']}"
     )
     if first["other_count"] != "0":
-        return report(
-            "model-mismatch", f"DDP counted {counts}.", facts, ranks=(int(first["rank"]), int(first["other"]))
+        return cite(
+            Cause.MODEL_MISMATCH,
+            f"DDP counted {counts}.",
+            facts,
+            ranks=(int(first["rank"]), int(first["other"])),
         )
-    return report(
-        "model-mismatch",
+    return cite(
+        Cause.MODEL_MISMATCH,
         f"DDP counted {counts}. A count of 0 may not be a different model at all: it is also what is left"
         " when the collective that gathers the counts fails or times out.",
         facts,
@@ -186,8 +145,10 @@ def models_differ(log: Log) -> Finding | None:
 
 
 def group_rank_mixup(log: Log) -> Finding | None:
-    facts = log.all(NOT_IN_GROUP)
+    facts = log.all(lines.NOT_IN_GROUP)
     if not facts:
         return None
     given = phrases.ranks(int(fact["rank"]) for fact in facts)
-    return report("group-rank-mixup", f"{who(facts)} named global {given}, outside the call's group.", facts)
+    return cite(
+        Cause.GROUP_RANK_MIXUP, f"{who(facts)} named global {given}, outside the call's group.", facts
+    )

@@ -5,37 +5,39 @@ from collections.abc import Mapping
 from itertools import islice
 
 from hanglab.diagnosis.calls.divergence import sides_from
-from hanglab.diagnosis.explanation import Explanation, describe_call, explain, innermost, minority
+from hanglab.diagnosis.explanation import Explanation, describe_call, explain, innermost
 from hanglab.diagnosis.ledger import Ledger
-from hanglab.diagnosis.script import Source
+from hanglab.diagnosis.script import Script
+from hanglab.diagnosis.sides import minority
 from hanglab.model import phrases
+from hanglab.model.causes import Cause, Trait
 from hanglab.model.evidence import Call, Evidence
 
 LONGEST_SWAP = 16
 MOST_TRIES = 200
 
 
-def explain_swap(ledger: Ledger, source: Source) -> Explanation | None:
+def explain_swap(ledger: Ledger, script: Script) -> Explanation | None:
     """Ranks may well make one call from different lines. A swap is the same lines in another order."""
-    parted = (
+    diverged = (
         (by_seq, seq)
         for group, by_seq in ledger.collectives.items()
         if group not in ledger.abandoned
         for seq in sorted(by_seq)
-        if _is_parted(by_seq[seq])
+        if _diverges(by_seq[seq])
     )
-    for by_seq, seq in islice(parted, MOST_TRIES):
+    for by_seq, seq in islice(diverged, MOST_TRIES):
         first, *others = (side.calls[0] for side in sides_from(by_seq[seq].values()))
         for other in others:
             pairs = _reordered(ledger.evidence, by_seq, seq, first.rank, other.rank)
             if pairs and not any(
-                _chose_again(source, *ends) for ends in zip(pairs[0], pairs[-1], strict=True)
+                _chose_again(script, *ends) for ends in zip(pairs[0], pairs[-1], strict=True)
             ):
                 return _explain(ledger.evidence, by_seq[seq], pairs)
     return None
 
 
-def _is_parted(calls: Mapping[int, Call]) -> bool:
+def _diverges(calls: Mapping[int, Call]) -> bool:
     first = next(iter(calls.values()))
     # Without a tensor there is nothing to mix up, and a library orders its own calls.
     if not first.op.shapes or first.site.via:
@@ -60,9 +62,9 @@ def _reordered(
     return []
 
 
-def _chose_again(source: Source, first: Call, last: Call) -> bool:
+def _chose_again(script: Script, first: Call, last: Call) -> bool:
     """Ranks that branch anew for each call are taking turns at two roles."""
-    return any(block.is_branch for block in source.only_around(last.site.frames, first.site.frames))
+    return any(block.is_branch for block in script.only_around(last.site.frames, first.site.frames))
 
 
 def _statement(evidence: Evidence, call: Call) -> object:
@@ -79,7 +81,7 @@ def _explain(evidence: Evidence, calls: Mapping[int, Call], pairs: list[tuple[Ca
         "in different orders. Their tensors look alike, so nothing failed, but unrelated values were mixed."
     )
     explanation = explain(
-        "collective-mismatch",
+        Cause.COLLECTIVE_MISMATCH,
         message,
         minority([side.ranks for side in sides_from(calls.values())]) or calls,
         {rank: call.site.frames for rank, call in calls.items()},
@@ -87,7 +89,7 @@ def _explain(evidence: Evidence, calls: Mapping[int, Call], pairs: list[tuple[Ca
         certain=False,
         divergence=calls.values(),
         fix="Make these calls in one order on every rank.",
-        lab="cross-group-order",
+        trait=Trait.REORDERED,
     )
     # Written out in both orders, it is a fault. The very same lines may be roles swapped on purpose.
     lines = [{innermost(call.site.frames) for call in side} for side in zip(*pairs, strict=True)]

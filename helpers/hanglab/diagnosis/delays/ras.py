@@ -3,36 +3,12 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-from hanglab.diagnosis.delays.stalls import WORK_TIMEOUT
-from hanglab.diagnosis.quoting import names, report
-from hanglab.messages.signature import RANK, signature
-from hanglab.model.facts import Fact, Log
+from hanglab.diagnosis.quoting import cite, names
+from hanglab.messages import lines
+from hanglab.messages.log import Log
+from hanglab.model.causes import Cause
+from hanglab.model.facts import Fact
 from hanglab.model.findings import Finding
-
-PROCESS_GONE = signature(
-    "considered dead|Missing communicator data",
-    r"job process(?:es)? (?:is|are) considered (?P<dead>dead)",
-    r"Missing communicator data from \d+ job process",
-    keep="all",
-)
-PROCESS = signature(
-    "managing GPU", r"Process (?P<process>\d+) on node (?P<node>\S{1,80}) managing GPU", keep="all"
-)
-MISMATCHED = signature("MISMATCH", r"#\d+-\d+ \((?P<id>[0-9a-f]{1,16})\) MISMATCH", keep="all")
-COUNTED = signature(
-    "operation counts", r"ranks have different (?P<op>\w{1,20}?) operation counts", keep="all"
-)
-LAUNCHED = signature(
-    "launched up to|not launched any",
-    r"(?:have|has) (?:launched up to operation (?P<count>\d{1,18})|not launched any operations)",
-    keep="all",
-)
-MEMBER = signature(
-    "managed by process",
-    rf"Rank (?P<member>{RANK}) [\w\s]{{0,60}}?-- GPU .{{1,30}}?managed by process \d+ on node"
-    r" (?P<node>[\w.:-]{1,80})",
-    keep="all",
-)
 
 MOST_LISTED = 12  # lines below a heading; RAS names no more than ten processes unasked
 
@@ -62,12 +38,12 @@ class _Counts:
 def _mismatches(log: Log) -> list[_Counts]:
     found: list[_Counts] = []
     communicator, count = "", 0
-    for fact in log.all(MISMATCHED, COUNTED, LAUNCHED, MEMBER):
-        if fact.kind is MISMATCHED:
+    for fact in log.all(lines.MISMATCHED, lines.COUNTED, lines.LAUNCHED, lines.MEMBER):
+        if fact.kind is lines.MISMATCHED:
             communicator, count = fact["id"], -1
-        elif fact.kind is COUNTED:
+        elif fact.kind is lines.COUNTED:
             found.append(_Counts(communicator, fact["op"]))
-        elif fact.kind is LAUNCHED and found:
+        elif fact.kind is lines.LAUNCHED and found:
             count = int(fact["count"] or 0)
             found[-1].lines[count], found[-1].members[count] = fact, []
         elif found and count in found[-1].members:
@@ -76,14 +52,16 @@ def _mismatches(log: Log) -> list[_Counts]:
 
 
 def process_gone(log: Log) -> Finding | None:
-    facts = sorted(log.unrecovered(log.all(PROCESS_GONE)), key=lambda fact: not fact["dead"])
+    facts = sorted(log.unrecovered(log.all(lines.PROCESS_GONE)), key=lambda fact: not fact["dead"])
     if not facts:
         return None
     first = facts[0]
-    listed = [one for one in log.all(PROCESS) if first.precedes(one) and one.line - first.line <= MOST_LISTED]
+    listed = [
+        one for one in log.all(lines.PROCESS) if first.precedes(one) and one.line - first.line <= MOST_LISTED
+    ]
     whom = names(f"process {one['process']} on {one['node']}" for one in listed) or "a process of the job"
-    return report(
-        "absent-rank",
+    return cite(
+        Cause.ABSENT_RANK,
         f"NCCL's RAS {'gave up on' if first['dead'] else 'got no answer from'} {whom}: it died or was"
         " stopped, or its host is cut off.",
         [first, *listed],
@@ -98,13 +76,13 @@ def ranks_behind(log: Log) -> Finding | None:
     """The counts of a healthy job differ too, so they must stand still, or the job must have timed out."""
     found = _mismatches(log)
     seen = Counter(counts.state for counts in found if counts.communicator)
-    timed_out = bool(log.all(WORK_TIMEOUT))
+    timed_out = bool(log.all(lines.WORK_TIMEOUT))
     for counts in reversed(found):
         behind = counts.members[min(counts.lines)]
         still = seen[counts.state] > 1
         if (still or (behind and timed_out)) and log.unrecovered(counts.lines.values()):
-            return report(
-                "absent-rank",
+            return cite(
+                Cause.ABSENT_RANK,
                 f"{counts} {'The counts stood still between two queries' if still else 'The job timed out'}.",
                 [*counts.lines.values(), *behind],
                 likely=True,

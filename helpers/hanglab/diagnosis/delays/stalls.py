@@ -4,41 +4,8 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from hanglab.messages import lines
-from hanglab.messages.signature import RANK, signature
-from hanglab.model.facts import Fact, Log
-
-_CAUGHT = "Watchdog caught collective operation timeout"
-_MEMBER = rf"Rank (?P<rank>{RANK})\]"
-_WORK = (
-    r"WorkNCCL \((?:SeqNum=(?P<seq>\d{1,18}), )?OpType=(?P<op>\w{1,40}),"
-    r"(?: NumelIn=(?P<numel>\d+), NumelOut=\d+,)?"
-)
-_LIMIT = r".{0,200}?Timeout\(ms\)=(?P<ms>\d{1,12})\)"
-_GROUP = rf"\[PG (?:ID \d+ PG GUID )?(?P<group>\w{{1,64}}?) (?:\((?P<name>[^)]{{0,60}})\) )?{_MEMBER}"
-WORK_TIMEOUT = signature(
-    "Watchdog caught|WorkNCCL(SeqNum|WorkNCCL(OpType",
-    rf"{_MEMBER} {_CAUGHT}: {_WORK}{_LIMIT}",
-    rf"{_MEMBER} {_CAUGHT}: {_WORK}",
-    rf"(?:{_MEMBER} [\w\s.:]{{0,60}}?)?{_WORK}{_LIMIT} (?:ran for|timed out)",
-    rf"(?:{_MEMBER} )?{_CAUGHT}",
-    rf"{_MEMBER} Watchdog caught collective",
-    failure=True,
-)
-GROUP_STATUS = signature(
-    "Timeout at NCCL work|detected by watchdog",
-    rf"{_GROUP} (?:(?P<expired>Timeout) at NCCL work|.{{0,40}}?detected by watchdog at work(?: sequence"
-    r" id)?): (?P<seq>\d{1,18})\W",
-    failure=True,
-)
-_SIGNALLED = "(?:Received a dump signal|Observed flight recorder dump signal)"
-# Its counters are the default group's, whichever group timed out, so they are not read.
-DUMP_SIGNAL = signature(
-    "Received a dump signal|Observed flight recorder",
-    rf"{_MEMBER} {_SIGNALLED} due to a collective timeout from"
-    rf" (?:rank (?P<source>{RANK})|(?P<own>this local rank))",
-    rf"{_MEMBER} {_SIGNALLED}",
-    failure=True,
-)
+from hanglab.messages.log import Log
+from hanglab.model.facts import Fact
 
 
 @dataclass(frozen=True)
@@ -58,17 +25,17 @@ class Stall:
 
 
 def first_stalls(log: Log) -> list[Stall]:
-    statuses = log.all(GROUP_STATUS)
+    statuses = log.all(lines.GROUP_STATUS)
     groups = {(fact.rank, fact["rank"], fact["seq"]): fact for fact in statuses}
     by_seq: dict[str, set[str]] = defaultdict(set)
     for fact in statuses:
         by_seq[fact["seq"]].add(_group(fact))
     # Most status lines say "an error or timeout", and an error would have been printed as well.
-    expired = {fact["seq"] for fact in log.all(WORK_TIMEOUT)}
+    expired = {fact["seq"] for fact in log.all(lines.WORK_TIMEOUT)}
     errors = any(
         fact.kind in (lines.NCCL_ERROR, lines.PEER_LOST) and not fact["vague"] for fact in log.failures
     )
-    timeouts = log.all(WORK_TIMEOUT)
+    timeouts = log.all(lines.WORK_TIMEOUT)
     timeouts += [fact for fact in statuses if fact["expired"] or fact["seq"] in expired or not errors]
     timeouts = [fact for fact in timeouts if fact["rank"] or fact.rank is not None]
     # The exception repeats the watchdog's line, without the global rank.

@@ -3,32 +3,60 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
+from hanglab.diagnosis.analysis import Analysis
 from hanglab.diagnosis.explanation import Explanation, describe_call, explain, quote
-from hanglab.diagnosis.failures.deaths import has_failed, has_left, is_victim, time_of_failure
+from hanglab.diagnosis.failures.deaths import has_failed, has_left, is_victim, time_of_failure, timed_out
 from hanglab.diagnosis.ledger import Ledger, is_collective
 from hanglab.model import phrases
+from hanglab.model.causes import Cause
 from hanglab.model.evidence import Frame, Worker
 from hanglab.model.report import Wait
 
 
-def explain_delay(ledger: Ledger, waits: Sequence[Wait]) -> Explanation | None:
-    evidence = ledger.evidence
-    held = {rank for wait in waits for rank in wait.ranks}
-    awaited = {rank for wait in waits for rank in wait.waits_for}
-    busy = [
+def _busy(analysis: Analysis) -> list[Worker]:
+    waiting = {rank for wait in analysis.waits for rank in wait.ranks}
+    return [
         worker
-        for worker in evidence.workers
+        for worker in analysis.evidence.workers
         if not has_failed(worker) and not (has_left(worker) and worker.ended is not None)
-        if worker.rank not in held or any(thread.state == "running" for thread in worker.threads)
+        if worker.rank not in waiting or any(thread.state == "running" for thread in worker.threads)
     ]
+
+
+def _unseen(analysis: Analysis) -> set[int]:
+    return {rank for wait in analysis.waits for rank in wait.waits_for} - analysis.ledger.workers.keys()
+
+
+def explain_unseen(analysis: Analysis) -> Explanation | None:
+    if not (unseen := _unseen(analysis)):
+        return None
+    waits = analysis.waits
+    waiting = phrases.ranks((rank for wait in waits for rank in wait.ranks), "waits", "wait")
+    message = f"{waiting} for {phrases.ranks(unseen)}, not observed."
+    return explain(
+        Cause.TOO_LITTLE_EVIDENCE, message, unseen, _stacks(waits), _described(analysis), certain=False
+    )
+
+
+def explain_stall(analysis: Analysis) -> Explanation | None:
+    waits = analysis.waits
+    if not waits or _busy(analysis) or _unseen(analysis) or not all(map(timed_out, analysis.failed)):
+        return None
+    call = waits[0].call
+    place = phrases.place(call.site.frames)
+    message = f"The ranks' calls agree, yet {phrases.name(call)} at {place} did not finish."
+    who = [rank for wait in waits for rank in wait.ranks]
+    return explain(Cause.STALLED_TRANSPORT, message, who, _stacks(waits), _described(analysis), certain=False)
+
+
+def explain_straggler(analysis: Analysis) -> Explanation | None:
+    ledger, waits, busy = analysis.ledger, analysis.waits, _busy(analysis)
+    waiting = {rank for wait in waits for rank in wait.ranks}
+    awaited = {rank for wait in waits for rank in wait.waits_for}
     late = [worker for worker in busy if worker.rank in awaited]
-    lines = [_describe_wait(ledger, wait) for wait in waits]
-    if not late and (unseen := awaited - set(ledger.workers)):
-        message = f"{phrases.ranks(held, 'waits', 'wait')} for {phrases.ranks(unseen)}, not observed."
-        return explain("too-little-evidence", message, unseen, _stacks(waits), lines, certain=False)
-    if not late and waits and not busy:
-        return _explain_stall(waits, lines)
-    if not (late := late or [worker for worker in busy if worker.ended is None]):
+    if not late and not _unseen(analysis):
+        late = [worker for worker in busy if worker.ended is None]
+    if not late:
         return None
 
     places: defaultdict[str, list[int]] = defaultdict(list)
@@ -37,19 +65,19 @@ def explain_delay(ledger: Ledger, waits: Sequence[Wait]) -> Explanation | None:
     who = [worker.rank for worker in late]
     state = _state(late[0])
     message = f"{phrases.ranks(who, 'was', 'were')} {state} at {phrases.place(_busy_stack(late[0]))}"
-    if others := held - set(who):
+    if others := waiting - set(who):
         message += f" while {phrases.ranks(others)} waited. That is no deadlock between the ranks."
     else:
         message += ", and no other rank was waiting."
-    lines = [f"{phrases.ranks(ranks)}: {place}" for place, ranks in places.items()] + lines
+    lines = [f"{phrases.ranks(ranks)}: {place}" for place, ranks in places.items()] + _described(analysis)
     stacks = _stacks(waits) | {worker.rank: _busy_stack(worker) for worker in late}
-    return explain("straggler", message, who, stacks, lines)
+    return explain(Cause.STRAGGLER, message, who, stacks, lines)
 
 
 def explain_late_arrival(ledger: Ledger) -> Explanation | None:
     """Ranks that made the right call, after another had given up waiting for them."""
     first = min(filter(is_victim, ledger.evidence.workers), key=time_of_failure, default=None)
-    if first is None or not first.raised or "timed out" not in first.raised.message.lower():
+    if first is None or not first.raised or not timed_out(first):
         return None
     call = next(
         (one for one in reversed(first.calls) if is_collective(one.op) and not one.site.handling), None
@@ -66,15 +94,7 @@ def explain_late_arrival(ledger: Ledger) -> Explanation | None:
         f"rank {first.rank} had timed out there, having waited {gave_up - call.started:.1f} s."
     )
     lines = [describe_call(ledger.evidence, [one.rank], one) for one in (call, *late)]
-    return explain("straggler", message, who, {one.rank: one.site.frames for one in (call, *late)}, lines)
-
-
-def _explain_stall(waits: Sequence[Wait], lines: list[str]) -> Explanation:
-    call = waits[0].call
-    place = phrases.place(call.site.frames)
-    message = f"The ranks' calls agree, yet {phrases.name(call)} at {place} did not finish."
-    who = [rank for wait in waits for rank in wait.ranks]
-    return explain("stalled-transport", message, who, _stacks(waits), lines, certain=False)
+    return explain(Cause.STRAGGLER, message, who, {one.rank: one.site.frames for one in (call, *late)}, lines)
 
 
 def _state(worker: Worker) -> str:
@@ -98,8 +118,9 @@ def _whereabouts(ledger: Ledger, worker: Worker) -> str:
     return quote(ledger.evidence, stack) + inside
 
 
-def _describe_wait(ledger: Ledger, wait: Wait) -> str:
-    target = (
-        f", waiting for {'any of ' * wait.any_of}{phrases.ranks(wait.waits_for)}" if wait.waits_for else ""
-    )
-    return describe_call(ledger.evidence, wait.ranks, wait.call) + target
+def _described(analysis: Analysis) -> list[str]:
+    return [
+        describe_call(analysis.evidence, wait.ranks, wait.call)
+        + f", waiting for {'any of ' * wait.any_of}{phrases.ranks(wait.waits_for)}" * bool(wait.waits_for)
+        for wait in analysis.waits
+    ]

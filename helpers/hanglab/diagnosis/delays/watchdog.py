@@ -1,14 +1,16 @@
 """NCCL watchdog timeouts: who is missing, or who is in another collective."""
 
-from collections import defaultdict
 from collections.abc import Callable, Hashable
 
-from hanglab.diagnosis.delays.stalls import DUMP_SIGNAL, GROUP_STATUS, WORK_TIMEOUT, Stall, first_stalls
-from hanglab.diagnosis.quoting import report
+from hanglab.diagnosis.delays.stalls import Stall, first_stalls
+from hanglab.diagnosis.quoting import cite
+from hanglab.diagnosis.sides import sides, suspects_among
 from hanglab.messages import lines
 from hanglab.messages.attribution import ranks_and_hosts
+from hanglab.messages.log import Log
 from hanglab.model import phrases
-from hanglab.model.facts import Fact, Log
+from hanglab.model.causes import Cause
+from hanglab.model.facts import Fact
 from hanglab.model.findings import Finding
 
 POINT_TO_POINT = ("SEND", "RECV", "COALESCED")
@@ -19,10 +21,7 @@ RECORDER = "TORCH_NCCL_TRACE_BUFFER_SIZE=2000 TORCH_NCCL_DUMP_ON_TIMEOUT=1"
 
 def _split(stalls: list[Stall], key: Callable[[Stall], Hashable]) -> list[list[Stall]]:
     """The smallest part first."""
-    parts: dict[Hashable, list[Stall]] = defaultdict(list)
-    for stall in stalls:
-        parts[key(stall)].append(stall)
-    return sorted(parts.values(), key=len)
+    return sorted(sides(stalls, key).values(), key=len)
 
 
 def _ranks(stalls: list[Stall]) -> set[int]:
@@ -45,7 +44,7 @@ def _far_apart(stalls: list[Stall]) -> bool:
 
 def calls_disagree(log: Log) -> Finding | None:
     stalls = first_stalls(log)
-    if not log.all(GROUP_STATUS) and _far_apart(stalls):
+    if not log.all(lines.GROUP_STATUS) and _far_apart(stalls):
         return None
     groups = filter(_is_one_group, _split(stalls, lambda stall: stall.group))
     return next(filter(None, map(_disagreement, groups)), None)
@@ -54,8 +53,8 @@ def calls_disagree(log: Log) -> Finding | None:
 def collective_timeout(log: Log) -> Finding | None:
     stalls = first_stalls(log)
     if not stalls:
-        facts = log.all(WORK_TIMEOUT) or [
-            fact for fact in log.all(DUMP_SIGNAL) if fact["source"] or fact["own"]
+        facts = log.all(lines.WORK_TIMEOUT) or [
+            fact for fact in log.all(lines.DUMP_SIGNAL) if fact["source"] or fact["own"]
         ]
         what = facts[0]["op"] if facts else ""
         source = f" on rank {facts[0]['source']}" if facts and facts[0]["source"] else ""
@@ -66,7 +65,7 @@ def collective_timeout(log: Log) -> Finding | None:
         return _absent(log, message, facts, set()) if facts else None
     if calls_disagree(log):
         return None
-    if not log.all(GROUP_STATUS) and _far_apart(stalls):
+    if not log.all(lines.GROUP_STATUS) and _far_apart(stalls):
         return _several_groups(log, _split(stalls, lambda stall: stall.fact["seq"]), named=False)
     groups = _split(stalls, lambda stall: stall.group)
     return _missing_member(log, stalls) if len(groups) == 1 else _several_groups(log, groups)
@@ -82,22 +81,21 @@ def _described(parts: list[list[Stall]], *, with_group: bool = False) -> str:
 def _disagreement(group: list[Stall]) -> Finding | None:
     known = [stall for stall in group if stall.fact["op"] and stall.fact["op"] not in POINT_TO_POINT]
     parts = _split(known, lambda stall: (stall.fact["op"], stall.fact["seq"]))
-    cause, what = "collective-mismatch", "different collectives"
+    cause, what = Cause.COLLECTIVE_MISMATCH, "different collectives"
     if len(parts) == 1 and known[0].fact["op"] in EQUAL_SIZED:
         parts = _split([stall for stall in known if stall.fact["numel"]], lambda stall: stall.fact["numel"])
-        cause, what = "shape-mismatch", "one collective with different sizes"
+        cause, what = Cause.SHAPE_MISMATCH, "one collective with different sizes"
     if len(parts) < 2:
         return None
-    tied = len(parts[-1]) == len(parts[-2])
-    odd = [stall for part in (parts if tied else parts[:-1]) for stall in part]
+    odd = suspects_among(parts)
     in_step = len({stall.fact["seq"] for stall in known}) == 1
     barrier = any((stall.fact["op"], stall.fact["numel"]) == ("ALLREDUCE", "1") for stall in known)
-    return report(
-        "collective-mismatch" if barrier else cause,
+    return cite(
+        Cause.COLLECTIVE_MISMATCH if barrier else cause,
         f"The watchdog's timeout found the ranks in {what}: {_described(parts)}."
         + (" NCCL's barrier is an ALLREDUCE of 1 element." if barrier else ""),
         [part[0].fact for part in parts],
-        likely=not in_step or cause == "shape-mismatch",
+        likely=not in_step or cause == Cause.SHAPE_MISMATCH,
         ranks=_ranks(odd),
         hosts=(stall.fact.host for stall in odd),
     )
@@ -113,14 +111,14 @@ def _several_groups(log: Log, groups: list[list[Stall]], *, named: bool = True) 
     )
     facts = [group[0].fact for group in groups]
     fix = f"Use groups that share ranks in one order on every rank. {_rerun(log)}"
-    return report("cross-group-order", message, facts, likely=True, ranks=(), hosts=(), fix=fix)
+    return cite(Cause.CROSS_GROUP_ORDER, message, facts, likely=True, ranks=(), hosts=(), fix=fix)
 
 
 def _least_world(log: Log) -> int:
     """torchrun stops every worker but the one that failed, which counts the workers of one host."""
     exits = log.all(lines.FIRST_EXIT)[:1]
     stopped = {fact["pid"] for fact in log.all(lines.TORN_DOWN) if exits and fact.precedes(exits[0])}
-    signalled = {int(fact["rank"]) for fact in log.all(DUMP_SIGNAL)}
+    signalled = {int(fact["rank"]) for fact in log.all(lines.DUMP_SIGNAL)}
     return max(log.world_size or 0, len(stopped) + 1, max(log.ranks | signalled, default=0) + 1)
 
 
@@ -137,7 +135,7 @@ def _missing_member(log: Log, stalls: list[Stall]) -> Finding:
             " missing."
         )
         return _absent(log, f"{seen}. {why}", facts, set())
-    if WORK_TIMEOUT in log.trimmed:
+    if lines.WORK_TIMEOUT in log.trimmed:
         return _absent(log, f"{seen}. There are too many such lines to tell who is missing.", facts, set())
     if any(stall.member != stall.rank for stall in stalls):
         members = phrases.ranks(stall.member for stall in stalls)
@@ -183,8 +181,8 @@ def _rerun(log: Log) -> str:
 
 def _absent(log: Log, message: str, facts: list[Fact], suspects: set[int]) -> Finding:
     whom = phrases.ranks(suspects) if suspects else "each rank"
-    return report(
-        "absent-rank",
+    return cite(
+        Cause.ABSENT_RANK,
         message,
         facts,
         likely=True,
@@ -202,8 +200,8 @@ def _all_agree(log: Log, seen: str, facts: list[Fact], *, counted: bool) -> Find
     everyone = (
         "That is every rank" if counted else "If that is every rank (the log doesn't give the world size)"
     )
-    return report(
-        "stalled-transport",
+    return cite(
+        Cause.STALLED_TRANSPORT,
         f"{seen}. {everyone}, {'so ' * counted}none is missing, and the fault is probably below the script:"
         " the network, a GPU, or peer-to-peer transfers between GPUs.",
         facts,

@@ -1,42 +1,23 @@
 """The rank whose own exception came first."""
 
-import re
 from bisect import bisect_left
 
-from hanglab.diagnosis.failures.kills import LAUNCHER_LINES, exited_with_error
-from hanglab.diagnosis.quoting import report, who
-from hanglab.messages import lines, remedies
-from hanglab.messages.signature import signature
-from hanglab.model.facts import Fact, File, Log
+from hanglab.diagnosis.failures.kills import exited_with_error
+from hanglab.diagnosis.quoting import cite, who
+from hanglab.messages import error_texts, lines, remedies
+from hanglab.messages.log import Log
+from hanglab.model.causes import Cause
+from hanglab.model.facts import Fact, File
 from hanglab.model.findings import Finding
-
-BAD_COMMAND = signature(
-    "error: unrecognized|error: the following|error: argument|can't open file",
-    r"\.py: error: (?P<reason>(?:unrecognized|the following) arguments[^\n]{1,200}|argument [^\n]{1,200})",
-    r": (?P<reason>can't open file [^\n]{1,200})",
-)
-NATIVE = signature("what():", r"what\(\): (?=(?P<wrapped>\S.{0,200}))(?P<message>[^\n]{1,200})")
 
 NEARBY = 400  # lines between an exception and the failure that it may have caused
 LAST_WORDS = 8  # lines from the end of a file, or of its progress
 LAST_OUTPUT = 60  # lines that a dying job may still print: buffered steps, a tracker's summary
 
-# Exceptions that only pass on news of another process, or of the backend.
-_SECONDHAND = re.compile(
-    r"ChildFailed|ProcessRaised|ProcessExited|CalledProcess|SignalException|KeyboardInterrupt"
-    r"|Rendezvous|Ray\w*Error|Actor\w*Error|WorkerCrashed|TrainingFailed|EngineDead|BrokenPipe|EOFError"
-    r"|NCCL (?:[Ee]rror|failure|comm|watchdog|timeout)|nccl\w+ failed|WorkNCCL|Gloo connect"
-    r"|\Wgloo\W(?:gloo|transport)"
-    r"|Socket Timeout|Connection (?:reset|closed)|Broken pipe|Horovod (?:has been shut|detected)"
-    r"|^RuntimeError Connection refused|initialization failed|failed to start|(?:exited|died) unexpectedly"
-    r"|terminated with (?:signal|exit code)"
-    r"|killed by signal|ore than 1EB|imeout waiting for".replace(" ", " ?")  # a wrap may have eaten the space
-)
-_OF_THE_BACKEND = re.compile(r"Dist\w+Error")
 _IMPORT_ERRORS = ("ImportError", "ModuleNotFoundError")
-_DESCRIPTIVE = (
+DESCRIPTIVE = (
     *(lines.RAISED, lines.HANDLED, lines.RAY, lines.GLOO, lines.WORLD_SIZE, lines.NODE_COUNT),
-    *(lines.TORN_DOWN, NATIVE, *LAUNCHER_LINES),
+    *(lines.TORN_DOWN, lines.NATIVE, *lines.LAUNCHER_LINES),
 )
 
 
@@ -47,14 +28,14 @@ def _uncaught(fact: Fact) -> bool:
 
 def _explained(log: Log) -> dict[tuple[int, int], int]:
     """The passages that other rules read, each with the last such line."""
-    return {fact.passage: fact.line for fact in log.all(*log.facts) if fact.kind not in _DESCRIPTIVE}
+    return {fact.passage: fact.line for fact in log.all(*log.facts) if fact.kind not in DESCRIPTIVE}
 
 
 def _firsthand(log: Log) -> list[Fact]:
     """Exceptions that no other rule reads, and that don't follow a failure of the backend."""
     explained = _explained(log)
     # A lost peer doesn't count: where hosts' logs are joined, the victim's may come first.
-    backend = [fact for fact in log.failures if fact.kind not in (lines.PEER_LOST, *LAUNCHER_LINES)]
+    backend = [fact for fact in log.failures if fact.kind not in (lines.PEER_LOST, *lines.LAUNCHER_LINES)]
     first: dict[tuple[File, int | None], Fact] = {}
     for failure in backend:
         first.setdefault((failure.file, failure.rank), failure)
@@ -65,12 +46,12 @@ def _firsthand(log: Log) -> list[Fact]:
         handled = following and following.kind is lines.HANDLED and 0 < following.line - fact.line <= 3
         if fact.kind is lines.HANDLED or handled or (fact.trace and fact.trace.ignored):
             continue
-        if explained.get(fact.passage, 0) >= fact.line or _SECONDHAND.search(
+        if explained.get(fact.passage, 0) >= fact.line or error_texts.SECONDHAND.search(
             f"{fact['type']} {fact['wrapped']}"
         ):
             continue
         earlier = first.get((fact.file, fact.rank))
-        if not (earlier and earlier.precedes(fact)) or remedies.remedy(fact["wrapped"]) == remedies.GPU_FULL:
+        if not (earlier and earlier.precedes(fact)) or remedies.is_gpu_full(fact["wrapped"]):
             kept.append(fact)
     return kept
 
@@ -86,10 +67,9 @@ def _ended_the_job(log: Log, fact: Fact, nearby: list[Fact]) -> bool:
     progress = log.progress_after(fact)
     at_the_end = fact.part.last_line - fact.line <= LAST_WORDS and not _trained_on(log, fact)
     if not fact.trace:
-        fix = remedies.remedy(fact["wrapped"])
-        if fix == remedies.GPU_FULL:  # a search for the batch size runs out of memory on purpose
+        if remedies.is_gpu_full(fact["wrapped"]):  # a search for the batch size runs out of memory on purpose
             return progress <= LAST_WORDS and (bool(nearby) or at_the_end)
-        return bool(fix) and not progress
+        return bool(remedies.remedy(fact["wrapped"])) and not progress
     # An optional import is the one thing that scripts often try at their top level.
     from_top = fact.trace.from_top and fact["type"] not in _IMPORT_ERRORS
     brief = progress <= LAST_OUTPUT
@@ -105,7 +85,7 @@ def _fatal(log: Log) -> list[Fact]:
     positions = [fact.position for fact in log.failures]
     fatal = []
     for fact in _firsthand(log):
-        if _OF_THE_BACKEND.match(fact["type"]):
+        if error_texts.OF_THE_BACKEND.match(fact["type"]):
             continue
         low, high = (bisect_left(positions, (fact.file.index, fact.line + by)) for by in (-NEARBY, NEARBY))
         if _uncaught(fact) or _ended_the_job(log, fact, log.failures[low:high]):
@@ -141,13 +121,13 @@ def native_exception(log: Log) -> Finding | None:
     explained = _explained(log)
     facts = [
         fact
-        for fact in log.unrecovered(log.all(NATIVE))
-        if fact.passage not in explained and not _SECONDHAND.search(fact["wrapped"])
+        for fact in log.unrecovered(log.all(lines.NATIVE))
+        if fact.passage not in explained and not error_texts.SECONDHAND.search(fact["wrapped"])
     ]
     if not facts:
         return None
-    return report(
-        "rank-raised",
+    return cite(
+        Cause.RANK_RAISED,
         f"{who(facts[:1])} aborted on an uncaught C++ exception: {facts[0]['message'].rstrip('. ')}.",
         facts[:1],
         fix=remedies.remedy(facts[0]["wrapped"])
@@ -165,16 +145,16 @@ def _blame(first: Fact, fatal: list[Fact], *, likely: bool) -> Finding:
     text = ": ".join(filter(None, [first["type"], first["message"][:160].rstrip(". ")]))
     message = f"{who(alike)} raised {text}{where}."
     fix = remedies.remedy(first["wrapped"])
-    return report("rank-raised", message, [first, *alike], likely=likely, fix=fix)
+    return cite(Cause.RANK_RAISED, message, [first, *alike], likely=likely, fix=fix)
 
 
 def command_refused(log: Log) -> Finding | None:
-    facts = log.unrecovered(log.all(BAD_COMMAND))
+    facts = log.unrecovered(log.all(lines.BAD_COMMAND))
     if not facts:
         return None
     reason = facts[0]["reason"].rstrip(". ")
-    return report(
-        "rank-raised",
+    return cite(
+        Cause.RANK_RAISED,
         f"{who(facts)} exited before it could join the job: {reason[:160]}.",
         facts,
         fix=remedies.remedy(reason)

@@ -2,45 +2,13 @@
 
 from itertools import pairwise
 
-from hanglab.diagnosis.delays.stalls import WORK_TIMEOUT
-from hanglab.diagnosis.delays.timeouts import GLOO_TIMEOUT
-from hanglab.diagnosis.failures.memory import SHM_FULL
-from hanglab.diagnosis.quoting import on, report, whom
+from hanglab.diagnosis.quoting import cite, on, whom
 from hanglab.messages import lines
-from hanglab.messages.signature import RANK, signature
+from hanglab.messages.log import Log
 from hanglab.model import phrases
-from hanglab.model.facts import Fact, Log
+from hanglab.model.causes import Cause
+from hanglab.model.facts import Fact
 from hanglab.model.findings import Finding
-
-HUNG_UP = signature("got signal", r"SignalException: Process \d+ got signal: 1\b", failure=True)
-SIGNALLED = signature(
-    "received by PID|exits with return code|terminated with signal|died with|exited on signal|: Killed"
-    "|Segmentation fault|Bus error|killed by signal|Caught signal|Signal: Aborted|failed (exitcode",
-    r"Signal (?P<number>\d{1,2}) \(\w+\) received by PID (?P<pid>\d+)",
-    r"exits with return code = -(?P<number>\d{1,2})\b",
-    rf"process (?P<local>{RANK}) terminated with signal (?P<name>SIG[A-Z]{{3,4}})",
-    r"\[(?P<node>[\w.-]{1,253}):(?P<pid>\d+) :\d+: \d+\] Caught signal (?P<number>\d{1,2}) \(",
-    r"died with <Signals\.\w+: (?P<number>\d{1,2})>",
-    rf"process rank (?P<rank>{RANK}) with PID \d+ on node (?P<node>\S+) exited on signal"
-    r" (?P<number>\d{1,2})",
-    r"(?:error: (?P<node>[\w.-]+): tasks? [\d,-]+:|(?P<shell>line \d+: \d+)|killed by signal:"
-    r"|Fatal Python error:) (?P<name>Killed|Segmentation fault|Bus error)",
-    r"\[(?P<node>[\w.-]{1,253}):(?P<pid>\d+)\] Signal: [a-z\s]{1,30}\((?P<number>\d{1,2})\)",
-    r"failed \(exitcode: -(?P<number>\d{1,2})\)(?!\s*l)",
-    r"(?P<name>Segmentation fault|Bus error) \(core dumped\)",
-    failure=True,
-)
-OUT_OF_MEMORY = signature(
-    "oom_kill|: Out Of Memory|OOMKilled|low on memory|memory pressure",
-    r"error: (?P<node>[\w.-]+): tasks? [\d,-]+: Out Of Memory",
-    r"Detected \d+ oom.kill event|OOMKilled|Out of memory: Kill(?:ed)? process"
-    r"|killed due to (?:the node running low on memory|memory pressure)",
-    failure=True,
-)
-LOADER_ABORTED = signature("killed by signal", r"DataLoader worker \(pid \d+\) is killed by signal: Aborted")
-CANCELLED = signature(
-    "CANCELLED AT", r"CANCELLED AT \S{1,30} DUE TO (?P<why>TIME LIMIT|PREEMPTION|NODE FAILURE)", failure=True
-)
 
 ABORT, BUS, KILL, SEGV, TERM = 6, 7, 9, 11, 15  # as on Linux, wherever the log is read
 SHELL_OFFSET = 128  # a shell reports death by a signal as this plus its number
@@ -60,7 +28,6 @@ SIGNAL_NUMBERS = {name: number for number, name in SIGNAL_NAMES.items()} | {
 }
 # A launcher stops the other ranks with SIGTERM, and the watchdog and gloo abort after saying why.
 FAULT_SIGNALS = (4, BUS, 8, KILL, SEGV)
-LAUNCHER_LINES = (lines.FIRST_EXIT, lines.FAILURE_STATUS, lines.LAUNCHER_FAILED, SIGNALLED)
 
 
 def _signal(fact: Fact) -> int:
@@ -84,25 +51,25 @@ def _cleared_away(kill: Fact, first: Fact | None) -> bool:
 
 def rank_killed(log: Log) -> Finding | None:
     stopped = {fact["pid"] for fact in log.all(lines.TORN_DOWN)}
-    waits = log.all(WORK_TIMEOUT, GLOO_TIMEOUT)[:1]
+    waits = log.all(lines.WORK_TIMEOUT, lines.GLOO_TIMEOUT)[:1]
     first = next(iter(log.all(lines.FIRST_EXIT, lines.LAUNCHER_FAILED, lines.PEER_LOST)), None)
     killed = [
         fact
-        for fact in log.all(lines.FIRST_EXIT, lines.FAILURE_STATUS, SIGNALLED)
+        for fact in log.all(lines.FIRST_EXIT, lines.FAILURE_STATUS, lines.SIGNALLED)
         if _signal(fact) in FAULT_SIGNALS
         and fact["pid"] not in stopped
         and not _cleared_away(fact, first)
         and not any(earlier.precedes(fact) and earlier.host in (None, fact.host) for earlier in waits)
     ]
-    memory = log.all(OUT_OF_MEMORY)
+    memory = log.all(lines.OUT_OF_MEMORY)
     number = _signal(killed[0]) if killed else KILL
     killed = [fact for fact in killed if _signal(fact) == number]
-    if not memory and (not killed or log.all(CANCELLED) or (number == BUS and log.all(SHM_FULL))):
+    if not memory and (not killed or log.all(lines.CANCELLED) or (number == BUS and log.all(lines.SHM_FULL))):
         return None
     ranks = global_ranks(log, killed)
     hosts = [fact["node"] or fact.host for fact in (*killed, *memory)]
     death = _death(ranks, [*killed, *memory], number)
-    cause, fix = "rank-killed", None
+    cause, fix = Cause.RANK_KILLED, None
     if memory or number == KILL:
         message = f"{death}. " + (
             "The host or the job ran out of memory (RAM, not GPU memory)."
@@ -115,14 +82,17 @@ def rank_killed(log: Log) -> Finding | None:
             " DataLoader workers."
         )
     elif number == BUS:
-        cause, message = "shm-too-small", f"{death}. In a container that usually means that /dev/shm is full."
+        cause, message = (
+            Cause.SHM_TOO_SMALL,
+            f"{death}. In a container that usually means that /dev/shm is full.",
+        )
     else:
         message = f"{death}, a fault in native code."
         fix = (
             "Rerun with PYTHONFAULTHANDLER=1 for the Python stack, and check that extensions fit this torch."
         )
     likely = not memory and number in (KILL, BUS)
-    return report(cause, message, [*memory[:2], *killed], likely=likely, ranks=ranks, hosts=hosts, fix=fix)
+    return cite(cause, message, [*memory[:2], *killed], likely=likely, ranks=ranks, hosts=hosts, fix=fix)
 
 
 def global_ranks(log: Log, exits: list[Fact]) -> set[int]:
@@ -135,30 +105,34 @@ def global_ranks(log: Log, exits: list[Fact]) -> set[int]:
 
 def stopped_otherwise(log: Log) -> Finding | None:
     """A time limit is left out: it ends a hung job too, and so doesn't show the cause."""
-    if facts := [fact for fact in log.all(CANCELLED) if "TIME" not in fact["why"].upper()]:
+    if facts := [fact for fact in log.all(lines.CANCELLED) if "TIME" not in fact["why"].upper()]:
         message = f"Slurm cancelled the job{on(facts)} because of {facts[0]['why'].lower()}."
         fix = "Resubmit the job from its last checkpoint; `sacct -j JOB` gives the details."
-        return report("rank-killed", message, facts, fix=fix)
-    if facts := log.all(HUNG_UP):
+        return cite(Cause.RANK_KILLED, message, facts, fix=fix)
+    if facts := log.all(lines.HUNG_UP):
         message = (
             f"torchrun{on(facts)} got SIGHUP and stopped its workers: its terminal or SSH session closed."
         )
         fix = "Start the job in tmux or screen, or with setsid. nohup is not enough: torchrun handles SIGHUP."
-        return report("rank-killed", message, facts, fix=fix)
-    if facts := [fact for fact in log.all(LOADER_ABORTED) if fact.trace is None or not fact.trace.ignored]:
+        return cite(Cause.RANK_KILLED, message, facts, fix=fix)
+    if facts := [
+        fact for fact in log.all(lines.LOADER_ABORTED) if fact.trace is None or not fact.trace.ignored
+    ]:
         message = f"A DataLoader worker of {whom(facts)} aborted in native code."
         fix = "Rerun with num_workers=0 to see its error. A forked worker must not touch CUDA tensors."
-        return report("rank-killed", message, facts, fix=fix)
+        return cite(Cause.RANK_KILLED, message, facts, fix=fix)
     # mp.spawn, like torchrun, names the worker that ended first. Another SIGTERM may be a launcher's own.
-    exits = log.all(lines.FIRST_EXIT) or [f for f in log.all(SIGNALLED) if f["local"] or _signal(f) == ABORT]
+    exits = log.all(lines.FIRST_EXIT) or [
+        f for f in log.all(lines.SIGNALLED) if f["local"] or _signal(f) == ABORT
+    ]
     if not exits or _signal(exits[0]) not in (ABORT, TERM):
         return None
-    if any(fact.kind not in LAUNCHER_LINES for fact in log.failures):
+    if any(fact.kind not in lines.LAUNCHER_LINES for fact in log.failures):
         return None
-    worker = [fact for fact in log.all(*LAUNCHER_LINES) if fact["pid"] == exits[0]["pid"]]
+    worker = [fact for fact in log.all(*lines.LAUNCHER_LINES) if fact["pid"] == exits[0]["pid"]]
     ranks = global_ranks(log, worker)
-    return report(
-        "rank-killed",
+    return cite(
+        Cause.RANK_KILLED,
         f"{_death(ranks, worker, _signal(exits[0]))}, before any other worker failed. The log doesn't say"
         " why.",
         worker,

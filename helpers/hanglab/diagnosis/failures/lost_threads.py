@@ -6,6 +6,7 @@ from hanglab.diagnosis.explanation import Explanation, describe_call, explain, i
 from hanglab.diagnosis.failures.deaths import lost_a_peer, shorten
 from hanglab.diagnosis.ledger import Ledger
 from hanglab.model import phrases
+from hanglab.model.causes import Cause
 from hanglab.model.evidence import Raised, Worker
 from hanglab.model.report import Wait
 
@@ -34,7 +35,7 @@ def explain_lost_thread(ledger: Ledger, waits: Sequence[Wait]) -> Explanation | 
     stacks = dict.fromkeys(wait.ranks, wait.call.site.frames) | {worker.rank: error.stack}
     fix = "Fix this error. Have the main thread raise a thread's errors again, as Future.result() does."
     return explain(
-        "swallowed-exception",
+        Cause.SWALLOWED_EXCEPTION,
         message,
         [worker.rank],
         stacks,

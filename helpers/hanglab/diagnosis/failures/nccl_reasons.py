@@ -2,13 +2,12 @@
 
 import re
 
-from hanglab.diagnosis.quoting import on, report
+from hanglab.diagnosis.quoting import cite, on
 from hanglab.messages import lines
-from hanglab.messages.signature import signature
-from hanglab.model.facts import Fact, Log
+from hanglab.messages.log import Log
+from hanglab.model.causes import Cause
+from hanglab.model.facts import Fact
 from hanglab.model.findings import Finding
-
-LAST_ERROR = signature("Last error:", r"(?-i:Last error:)(?![^\n])", next_line=True)
 
 _NO_NETWORK = (
     "NCCL_NET or NCCL_NET_PLUGIN asks for a network that this host lacks. Unset it, or make it work there:"
@@ -16,11 +15,11 @@ _NO_NETWORK = (
 )
 # The subject, without spaces since a wrap may have eaten them; the cause; a fix other than the cause's.
 _SUBJECTS = (
-    (r"network\w+notfound|initializeanyNETplugin", "missing-interface", _NO_NETWORK),
-    (r"(?:shm|sharedmemory).*Nospace", "shm-too-small", None),
-    (r"NET/IB|ibv_|mlx5", "infiniband-error", None),
-    (r"cuda|nvml|NVLS|\bHIP", "cuda-failure", None),
-    (r"Noroute|unreachable|Connectiontimedout|Connect.*exceeded", "peer-unreachable", None),
+    (r"network\w+notfound|initializeanyNETplugin", Cause.MISSING_INTERFACE, _NO_NETWORK),
+    (r"(?:shm|sharedmemory).*Nospace", Cause.SHM_TOO_SMALL, None),
+    (r"NET/IB|ibv_|mlx5", Cause.INFINIBAND_ERROR, None),
+    (r"cuda|nvml|NVLS|\bHIP", Cause.CUDA_FAILURE, None),
+    (r"Noroute|unreachable|Connectiontimedout|Connect.*exceeded", Cause.PEER_UNREACHABLE, None),
 )
 _WENT_WRONG = re.compile(r"fail|error|unable|cannot|could ?not|not ?found|no ?(?:route|space)|exceed", re.I)
 _OF_A_PEER = re.compile(r"closed|reset ?by|broken ?pipe|abort", re.I)
@@ -28,7 +27,7 @@ _OF_A_PEER = re.compile(r"closed|reset ?by|broken ?pipe|abort", re.I)
 
 def reasons(log: Log) -> list[tuple[str, Fact]]:
     """What torch quotes as NCCL's last error, then NCCL's warnings, the latest first."""
-    quoted = [(fact["next"], fact) for fact in log.all(LAST_ERROR) if fact["next"]]
+    quoted = [(fact["next"], fact) for fact in log.all(lines.LAST_ERROR) if fact["next"]]
     warned = [(fact["wrapped"], fact) for fact in log.unrecovered(log.all(lines.NCCL_WARNING))]
     return [*quoted, *reversed(warned)]
 
@@ -41,5 +40,5 @@ def nccl_reason(log: Log) -> Finding | None:
         for subject, cause, fix in _SUBJECTS:
             if re.search(subject, "".join(reason.split()), re.IGNORECASE):
                 message = f"NCCL failed{on([fact])}, and gave as its reason: {reason.rstrip('. ')}."
-                return report(cause, message, [fact, *errors], likely=True, fix=fix)
+                return cite(cause, message, [fact, *errors], likely=True, fix=fix)
     return None

@@ -7,7 +7,8 @@ from dataclasses import replace
 from hanglab.diagnosis.explanation import Explanation, explain, quote
 from hanglab.diagnosis.failures.deaths import has_failed, has_left, is_victim, time_of_failure
 from hanglab.model import phrases
-from hanglab.model.evidence import ENDING_SIGNALS, Evidence, Frame, Stop, Worker
+from hanglab.model.causes import Cause
+from hanglab.model.evidence import ENDING_SIGNALS, Evidence, Frame, Observed, Stop, Worker
 
 # A scheduler signals the processes of its nodes one by one, so ranks may end before hanglab hears of it.
 SPREAD = 2.0
@@ -17,7 +18,14 @@ _RAISED_BY_SIGNALS = ("KeyboardInterrupt", "SystemExit", "SignalException")
 def before(stop: Stop, evidence: Evidence) -> Evidence:
     """The job as it stood: the ranks that the stop ended count as still running."""
     workers = [_revived(one) if _ended_by(stop, one) else one for one in evidence.workers]
-    return replace(evidence, workers=workers, launcher_status=None)
+    return replace(evidence, workers=workers, launcher_status=None, stop_reason="interrupted")
+
+
+def was_over_before(stop: Stop, evidence: Evidence) -> bool:
+    """An earlier job of the command, which the stop did not touch."""
+    is_over = Observed.EXITS in evidence.observed and evidence.stop_reason == "finished"
+    ends = (one.ended is not None and one.ended < stop.time - SPREAD for one in evidence.workers)
+    return is_over and not evidence.launcher_status and all(ends)
 
 
 def _ended_by(stop: Stop, worker: Worker) -> bool:
@@ -58,9 +66,9 @@ def explain_stop(stop: Stop, evidence: Evidence, stood: Evidence) -> Explanation
     )
     lines = [f"{phrases.ranks(who)}: {quote(evidence, stacks[who[0]])}" for _, who in ordered]
     if steps := max((one.calls[-1].step for one in stood.workers if one.calls), default=0):
-        lines.append(f"DDP had begun {steps:,} training steps")
+        lines.append(f"training had reached step {steps:,}")
     running = {rank: stacks[rank] for who in places.values() for rank in who}
-    return explain("stopped", f"The job {how} {when}.", (), running, lines).as_warning()
+    return explain(Cause.STOPPED, f"The job {how} {when}.", (), running, lines).as_warning()
 
 
 def _stack(stood: Worker, real: Worker) -> Sequence[Frame]:
@@ -70,5 +78,5 @@ def _stack(stood: Worker, real: Worker) -> Sequence[Frame]:
 
 def _activity(worker: Worker) -> str:
     waits = {index for thread in worker.threads for index in thread.waits}
-    call = next((call for call in reversed(worker.calls) if call.index in waits), None)
+    call = next((call for call in reversed(worker.pending) if call.index in waits), None)
     return f"in {phrases.name(call)}" if call else "running"

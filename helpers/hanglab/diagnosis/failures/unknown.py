@@ -1,23 +1,18 @@
 """What to say, and what to ask for, when no rule finds a cause."""
 
+from hanglab.diagnosis.analysis import Analysis, State
 from hanglab.diagnosis.delays import ras
 from hanglab.diagnosis.delays.watchdog import RECORDER
-from hanglab.diagnosis.failures.kills import CANCELLED, global_ranks
-from hanglab.diagnosis.failures.nccl_reasons import LAST_ERROR
-from hanglab.diagnosis.network.interfaces import PROXY_SOCKET_FAILED
-from hanglab.diagnosis.quoting import names, report, who
+from hanglab.diagnosis.explanation import Explanation, explain
+from hanglab.diagnosis.failures.kills import global_ranks
+from hanglab.diagnosis.quoting import cite, names, who
 from hanglab.messages import lines
-from hanglab.messages.signature import signature
+from hanglab.messages.log import Log
 from hanglab.messages.tracebacks import RENDEZVOUS
 from hanglab.model import phrases
-from hanglab.model.facts import Fact, Log
+from hanglab.model.causes import Cause
+from hanglab.model.facts import Fact
 from hanglab.model.findings import Finding
-
-TOLD_TO_STOP = signature("got signal", r"SignalException: Process \d+ got signal: 15\b")
-UNIQUE_ID_LOST = signature(
-    "is setting up NCCL",
-    r"is setting up NCCL communicator.{0,200}?got error: (?:Connection reset|Broken pipe)",
-)
 
 SETTINGS = (
     f"NCCL_DEBUG=INFO NCCL_DEBUG_SUBSYS=INIT,ENV,NET TORCH_CPP_LOG_LEVEL=INFO PYTHONFAULTHANDLER=1 {RECORDER}"
@@ -33,14 +28,14 @@ def too_little_evidence(log: Log) -> Finding | None:
     if finished_well(log):
         return None
     warnings = log.unrecovered(log.all(lines.NCCL_WARNING))
-    failures = log.failures or _last_words(log) or log.all(TOLD_TO_STOP)
+    failures = log.failures or _last_words(log) or log.all(lines.TOLD_TO_STOP)
     ray = (
         " Under Ray, pass them in runtime_env, and set RAY_DEDUP_LOGS=0 in the driver."
         if log.under_ray
         else ""
     )
-    return report(
-        "too-little-evidence",
+    return cite(
+        Cause.TOO_LITTLE_EVIDENCE,
         _what_is_known(log, failures)
         + (" No rule explains NCCL's warning, quoted below." if warnings else "")
         + ras.single_query(log),
@@ -85,7 +80,7 @@ def _what_is_known(log: Log, failures: list[Fact]) -> str:
             f"{known} The connection to the rendezvous store broke, which is a consequence: the node that"
             " hosts it failed or finished first, or the port is another job's. Look in that node's log."
         )
-    if asking := log.all(UNIQUE_ID_LOST):
+    if asking := log.all(lines.UNIQUE_ID_LOST):
         return (
             f"{known} {who(asking)} lost the store while waiting for the first collective, which is a"
             " consequence: rank 0 or its launcher ended first. Look in rank 0's log."
@@ -95,15 +90,15 @@ def _what_is_known(log: Log, failures: list[Fact]) -> str:
             f"{known} {who(lost)} lost the connection to a peer, which is a consequence: another rank"
             " crashed, was killed or exited first. Look in that rank's log."
         )
-    if log.all(PROXY_SOCKET_FAILED):
+    if log.all(lines.PROXY_SOCKET_FAILED):
         return (
             f"{known} NCCL's proxy thread failed to connect two ranks. Most often the hosts chose interfaces"
             " that can't reach each other, so check that NCCL_SOCKET_IFNAME reaches every worker."
         )
-    reasons = [fact["next"] for fact in log.all(LAST_ERROR) if fact["next"]]
+    reasons = [fact["next"] for fact in log.all(lines.LAST_ERROR) if fact["next"]]
     if reasons and log.all(lines.NCCL_ERROR):
         return f"{known} NCCL's last error, which no rule explains, was: {reasons[0].rstrip('.')}."
-    if log.all(CANCELLED):
+    if log.all(lines.CANCELLED):
         return f"{known} Slurm ended it at its time limit, so it was either too slow or hung."
     if exits := log.all(lines.FIRST_EXIT, lines.FAILURE_STATUS):
         ranks = global_ranks(log, [fact for fact in exits if fact["pid"] == exits[0]["pid"]])
@@ -114,7 +109,7 @@ def _what_is_known(log: Log, failures: list[Fact]) -> str:
         )
     if log.all(lines.NCCL_ERROR):
         return f"{known} NCCL's error names only a class; the reason is in a NCCL WARN line before it."
-    if log.all(TOLD_TO_STOP):
+    if log.all(lines.TOLD_TO_STOP):
         return (
             f"{known} torchrun was sent SIGTERM, as a scheduler does when another node has failed or time is"
             " up. Look in the other nodes' logs."
@@ -123,3 +118,36 @@ def _what_is_known(log: Log, failures: list[Fact]) -> str:
     if calls := names(fact.trace.call for fact in interrupted if fact.trace):
         return f"The job was interrupted while it waited in {calls}. The log doesn't show for whom."
     return known
+
+
+def nothing_seen(analysis: Analysis) -> Explanation:
+    evidence = analysis.evidence
+    seen = {worker.rank for worker in evidence.workers}
+    unseen = [rank for rank in range(evidence.world_size or 0) if rank not in seen]
+    fix = None
+    if not seen:
+        message = (
+            "No rank was observed: no process had started as a torchrun worker or called init_process_group."
+        )
+        fix = (
+            "If the job had time to start, check that its Python processes inherit PYTHONPATH and don't run "
+            "with -I, -E or -S. With several nodes, check that every node was started."
+        )
+    elif unseen:
+        message = (
+            f"{phrases.ranks(unseen, 'was', 'were')} not observed. Nothing is wrong with the others' calls."
+        )
+    else:
+        message = "The job had not finished, and no rank was waiting for another."
+        fix = "Let it run on, or look again with `hanglab show`."
+    found = explain(Cause.TOO_LITTLE_EVIDENCE, message, (), {}, (), certain=False, fix=fix)
+    return found if State.OUT_OF_TIME in analysis.state else found.as_warning()
+
+
+def not_observed(analysis: Analysis) -> Explanation | None:
+    evidence = analysis.evidence
+    if not evidence.gaps:
+        return None
+    status = f" It exited with status {evidence.launcher_status}." * (State.CRASHED in analysis.state)
+    message = f"The job could not be observed in full. {' '.join(evidence.gaps[:3])}{status}"
+    return explain(Cause.NOT_OBSERVED, message, (), {}, ()).as_warning()

@@ -1,42 +1,19 @@
-"""Things that all hosts must agree on: the transport, NCCL's version, and some of its settings."""
+"""Things that all hosts must agree on: the transport, and NCCL's version."""
 
 from collections import defaultdict
 from collections.abc import Mapping
 
-from hanglab.diagnosis.calls.reported_mismatches import SIZE_MISMATCH
-from hanglab.diagnosis.failures.kills import LAUNCHER_LINES
 from hanglab.diagnosis.network import host_facts
-from hanglab.diagnosis.quoting import names, on, report
+from hanglab.diagnosis.quoting import cite, names, on
+from hanglab.diagnosis.sides import sides
 from hanglab.messages import lines
-from hanglab.messages.signature import RANK, signature
-from hanglab.model.facts import Fact, Log
+from hanglab.messages.log import Log
+from hanglab.model.causes import Cause
+from hanglab.model.facts import Fact
 from hanglab.model.findings import Finding
-
-VERSIONS_REFUSED = signature(
-    "Mismatched NCCL version",
-    rf"Mismatched NCCL version detected : rank (?P<rank>{RANK}) version (?P<code>\d{{5}}) "
-    rf"rank (?P<other_rank>{RANK}) version (?P<other_code>\d{{5}})",
-    failure=True,
-)
-WRONG_SOCKET_TYPE = signature("wrong type", r"socketFinalizeAccept: wrong type \d != \d", failure=True)
-FAMILIES_DIFFER = signature("ss_family ==", r"ss1\.ss_family == ss2\.ss_family", failure=True)
-BOOTSTRAP_TRUNCATED = signature(
-    "truncated : received", r"Message truncated : received \d+ bytes instead of \d+", failure=True
-)
 
 # From this release on NCCL connects at the first collective, so "Init COMPLETE" proves no connection.
 LAZY_SINCE = (2, 22)
-SHARED_SETTINGS = (
-    "NCCL_PROTO",
-    "NCCL_ALGO",
-    "NCCL_BUFFSIZE",
-    "NCCL_NTHREADS",
-    "NCCL_MIN_NCHANNELS",
-    "NCCL_MAX_NCHANNELS",
-    "NCCL_SOCKET_NTHREADS",
-    "NCCL_NSOCKS_PERTHREAD",
-    "NCCL_P2P_NET_CHUNKSIZE",
-)
 
 
 def _process(fact: Fact) -> tuple[str, str | None]:
@@ -54,12 +31,9 @@ def _in_no_trouble(log: Log) -> set[tuple[str, str | None]]:
     return done | {process for process, seen in sizes.items() if seen == {"1"}}
 
 
-def _sides(values: Mapping[str, str]) -> str:
+def on_hosts(values: Mapping[str, str]) -> str:
     """Such as "IB on node-b; Socket on node-a and node-c", the rarest first."""
-    grouped: dict[str, list[str]] = defaultdict(list)
-    for host, value in values.items():
-        grouped[value].append(host)
-    ordered = sorted(grouped.items(), key=lambda item: (len(item[1]), item[0]))
+    ordered = sorted(sides(values, values.__getitem__).items(), key=lambda item: (len(item[1]), item[0]))
     return "; ".join(f"{value} on {names(members)}" for value, members in ordered[:4])
 
 
@@ -68,7 +42,7 @@ def transports_differ(log: Log) -> Finding | None:
     chosen = host_facts.transport_facts(log, lambda fact: _process(fact) not in fine)
     if not host_facts.odd_transports({host: host_facts.transport(fact) for host, fact in chosen.items()}):
         # Hosts that had connected are compared only if communication failed, and not just a script.
-        if all(fact.kind in LAUNCHER_LINES for fact in log.failures):
+        if all(fact.kind in lines.LAUNCHER_LINES for fact in log.failures):
             return _transports_of_unnamed_hosts(log)
         chosen = host_facts.transport_facts(log)
     used = {host: host_facts.transport(fact) for host, fact in chosen.items()}
@@ -83,9 +57,9 @@ def transports_differ(log: Log) -> Finding | None:
         f"get RDMA working on {names(lacking)} too (ibv_devinfo must list an active port there, inside the"
         " container)"
     )
-    return report(
-        "transport-mismatch",
-        f"The hosts chose different transports: {_sides(used)}. NCCL picks one on each host without asking"
+    return cite(
+        Cause.TRANSPORT_MISMATCH,
+        f"The hosts chose different transports: {on_hosts(used)}. NCCL picks one on each host without asking"
         " the others, and different transports can't connect, so the job stops where it first crosses"
         " hosts.",
         [chosen[odd[0]], chosen[usual], *why, *(chosen[host] for host in odd)],
@@ -108,8 +82,8 @@ def _transports_of_unnamed_hosts(log: Log) -> Finding | None:
         or len(host_facts.by_host(log.all(lines.NETWORK), log)) > 1
     ):
         return None
-    return report(
-        "transport-mismatch",
+    return cite(
+        Cause.TRANSPORT_MISMATCH,
         f"The log shows different transports, {names(sorted(stated))}, and no start-up that completed. It "
         "doesn't tell the hosts apart, but if these lines are from one run, its hosts can't connect.",
         list(stated.values()),
@@ -126,25 +100,25 @@ def versions_differ(log: Log) -> Finding | None:
         odd = host_facts.odd_versions(first)
         completed = set(host_facts.by_host(log.all(lines.INIT_COMPLETE), log))
         harmless = not log.failures and completed >= set(stated)
-        return report(
-            "nccl-version-mismatch",
+        return cite(
+            Cause.NCCL_VERSION_MISMATCH,
             "The hosts run different NCCL versions: "
-            f"{_sides({host: host_facts.version_text(number) for host, number in first.items()})}. "
+            f"{on_hosts({host: host_facts.version_text(number) for host, number in first.items()})}. "
             + (
                 "Start-up completed, but a collective may still fail."
                 if harmless
                 else "All ranks need the same one."
             ),
             [stated[host][0] for host in (odd[0], *(host for host in stated if host not in odd[:1]))],
-            likely=not log.all(VERSIONS_REFUSED, BOOTSTRAP_TRUNCATED),
+            likely=not log.all(lines.VERSIONS_REFUSED, lines.BOOTSTRAP_TRUNCATED),
             severity="warning" if harmless else "error",
             ranks=(),
             hosts=odd,
         )
-    if refused := log.all(VERSIONS_REFUSED):
+    if refused := log.all(lines.VERSIONS_REFUSED):
         fact = refused[0]
-        return report(
-            "nccl-version-mismatch",
+        return cite(
+            Cause.NCCL_VERSION_MISMATCH,
             f"Rank {fact['rank']} runs NCCL version {_decoded(fact['code'])} and rank {fact['other_rank']} "
             f"runs {_decoded(fact['other_code'])}. All ranks need the same one.",
             refused,
@@ -157,34 +131,11 @@ def _decoded(code: str) -> str:
     return host_facts.version_text((int(code[0]), int(code[1:3]), int(code[3:])))
 
 
-def settings_differ(log: Log) -> Finding | None:
-    symptoms = log.all(SIZE_MISMATCH, BOOTSTRAP_TRUNCATED)
-    started = host_facts.by_host(log.all(lines.NETWORK), log)
-    for name in SHARED_SETTINGS if symptoms else ():
-        given = host_facts.by_host((fact for fact in log.all(lines.SETTING) if fact["name"] == name), log)
-        values = dict.fromkeys(started, "unset") | {
-            host: set_[0]["value"].upper() for host, set_ in given.items()
-        }
-        if odd := host_facts.odd_ones(values, lambda host: host not in given):  # noqa: B023 - used at once
-            return report(
-                "settings-mismatch",
-                f"{name} differs between the hosts: {_sides(values)}. Their messages then differ in size.",
-                [*(facts[0] for facts in given.values()), *symptoms],
-                likely=True,
-                hosts=odd,
-                fix=(
-                    f"Give {name} one value on every host, or unset it. Look in /etc/nccl.conf and"
-                    " ~/.nccl.conf too."
-                ),
-            )
-    return None
-
-
 def wire_mismatch(log: Log) -> Finding | None:
     """What a disagreement looks like in the log of just one side."""
-    if facts := log.all(FAMILIES_DIFFER):
-        return report(
-            "transport-mismatch",
+    if facts := log.all(lines.FAMILIES_DIFFER):
+        return cite(
+            Cause.TRANSPORT_MISMATCH,
             f"gloo{on(facts)} was asked to connect an IPv4 address to an IPv6 one: the hosts chose interfaces"
             " of different address families.",
             facts,
@@ -193,17 +144,17 @@ def wire_mismatch(log: Log) -> Finding | None:
                 " them."
             ),
         )
-    if facts := log.all(WRONG_SOCKET_TYPE):
-        return report(
-            "transport-mismatch",
+    if facts := log.all(lines.WRONG_SOCKET_TYPE):
+        return cite(
+            Cause.TRANSPORT_MISMATCH,
             f"NCCL{on(facts)} was called on another kind of connection than it expected. That happens when "
             "one host uses InfiniBand and another sockets.",
             facts,
             likely=True,
         )
-    if facts := log.all(BOOTSTRAP_TRUNCATED):
-        return report(
-            "nccl-version-mismatch",
+    if facts := log.all(lines.BOOTSTRAP_TRUNCATED):
+        return cite(
+            Cause.NCCL_VERSION_MISMATCH,
             f"NCCL's start-up{on(facts)} got a message of the wrong size. Different NCCL versions do that; so"
             " do ranks that disagree about a group. Compare each host's 'NCCL version' line under"
             " NCCL_DEBUG=INFO.",

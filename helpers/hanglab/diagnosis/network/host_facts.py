@@ -1,13 +1,15 @@
 """What each host chose and how far it got, side by side."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
 
+from hanglab.diagnosis.sides import minority, sides
 from hanglab.messages import lines
 from hanglab.messages.addresses import Interface, interfaces
 from hanglab.messages.attribution import ranks_and_hosts
-from hanglab.model.facts import Fact, Log
+from hanglab.messages.log import Log
+from hanglab.model.facts import Fact
+from hanglab.model.report import HostRow
 
 STAGES = (
     "bootstrap",
@@ -18,20 +20,6 @@ STAGES = (
     "init complete",
 )
 Version = tuple[int, ...]
-
-
-@dataclass(frozen=True)
-class HostRow:
-    """A row of the table of hosts. What the logs don't say is empty."""
-
-    name: str
-    ranks: tuple[int, ...] = ()
-    interface: str = ""
-    address: str = ""
-    transport: str = ""
-    version: str = ""
-    stage: str = ""
-    odd: frozenset[str] = field(default_factory=frozenset)  # names of the fields that stand out
 
 
 def by_host(facts: Iterable[Fact], log: Log) -> dict[str, list[Fact]]:
@@ -114,11 +102,9 @@ def _stage(fact: Fact) -> int:
     )
 
 
-def odd_ones(values: Mapping[str, object], usual_on_a_tie: Callable[[str], object] = str) -> list[str]:
+def odd_ones(values: Mapping[str, object], usual_on_a_tie: Callable[[str], object]) -> list[str]:
     """The hosts whose value is not the most common one."""
-    counts = Counter(values.values())
-    usual = max(values, key=lambda host: (counts[values[host]], usual_on_a_tie(host)), default="")
-    return [host for host, value in values.items() if value != values[usual]]
+    return minority(sides(values, values.__getitem__).values(), usual_on_a_tie)
 
 
 def odd_transports(names: Mapping[str, str]) -> list[str]:

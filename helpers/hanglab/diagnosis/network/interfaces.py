@@ -4,44 +4,19 @@ import re
 from collections import Counter
 
 from hanglab.diagnosis.network import host_facts
-from hanglab.diagnosis.network.connections import GLOO_CONNECT, failed_connections, owner
-from hanglab.diagnosis.quoting import hosts_of, names, on, report, who
-from hanglab.diagnosis.startup.hostnames import OWN_NAME_UNRESOLVED
+from hanglab.diagnosis.network.connections import failed_connections, owner
+from hanglab.diagnosis.network.rank_facts import GLOO, NCCL
+from hanglab.diagnosis.quoting import cite, hosts_of, names, on, who
 from hanglab.messages import lines
 from hanglab.messages.addresses import BRIDGE, LOOPBACK, Interface, confinement
-from hanglab.messages.signature import signature
-from hanglab.model.facts import Fact, Log
+from hanglab.messages.log import Log
+from hanglab.model.causes import Cause
+from hanglab.model.facts import Fact
 from hanglab.model.findings import Finding
 
-NO_INTERFACE = signature(
-    "interface found",
-    r"(?:Bootstrap|NET/Socket) :? no (?:socket |usable listening )?interface found",
-    failure=True,
-)
-NO_ADDRESS = signature("neither AF_INET", r"to address with family \d+ is neither AF_INET", failure=True)
-GLOO_NO_INTERFACE = signature(
-    "Unable to find address for", r"Unable to find address for: (?P<name>[\w.:^=,@-]{1,60})", failure=True
-)
-OTHER_SUBNET = signature(
-    "in the same subnet", r"No interface found in the same subnet as remote address (?P<address>[^\s<]{1,80})"
-)
-LOOPBACK_FALLBACK = signature("to resolve hostname", r"Unable to resolve hostname to a \(local\) address")
-MESH_FAILED = signature(
-    "connectFullMesh failed",
-    r"connectFullMesh failed with(?P<lost>.{0,200}?Connection (?:closed|reset))?",
-    failure=True,
-)
-PROXY_SOCKET_FAILED = signature(
-    "Socket recv failed|Proxy Call to rank",
-    r"Socket recv failed while polling|Proxy Call to rank \d+ failed \(Connect\)",
-    failure=True,
-)
 
-NCCL, GLOO = "NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME"
-
-
-def _cause(log: Log) -> str:
-    return "ray-missing-ifname" if log.under_ray else "wrong-interface"
+def _cause(log: Log) -> Cause:
+    return Cause.RAY_MISSING_IFNAME if log.under_ray else Cause.WRONG_INTERFACE
 
 
 def _fix(log: Log, variable: str) -> str:
@@ -63,12 +38,14 @@ def _fix(log: Log, variable: str) -> str:
 
 
 def missing_interface(log: Log) -> Finding | None:
-    if (facts := log.all(GLOO_NO_INTERFACE)) and not log.all(OWN_NAME_UNRESOLVED):
+    if (facts := log.all(lines.GLOO_NO_INTERFACE)) and not log.all(lines.OWN_NAME_UNRESOLVED):
         return _missing(GLOO, facts[0]["name"], facts, likely=False)
     # Some releases notice nothing, and go on to connect to an address that was never filled in.
     bootstrapped = {fact.host for fact in log.all(lines.BOOTSTRAP)}
-    blank = [f for f in log.all(NO_ADDRESS) if f.host not in bootstrapped and (f.host or not bootstrapped)]
-    if facts := log.all(NO_INTERFACE) or blank:
+    blank = [
+        f for f in log.all(lines.NO_ADDRESS) if f.host not in bootstrapped and (f.host or not bootstrapped)
+    ]
+    if facts := log.all(lines.NO_INTERFACE) or blank:
         affected = hosts_of(facts)
         named = [
             f for f in log.all(lines.SETTING) if f["name"] == NCCL and (f.host in affected or not affected)
@@ -80,8 +57,8 @@ def missing_interface(log: Log) -> Finding | None:
 
 def _missing(variable: str, value: str, facts: list[Fact], *, likely: bool) -> Finding:
     given = f"{variable}={value}" if value else f"{variable}, if it is set,"
-    return report(
-        "missing-interface",
+    return cite(
+        Cause.MISSING_INTERFACE,
         f"No usable network interface was found{on(facts)}: {given} names one that doesn't exist there, or "
         "that has no address.",
         facts,
@@ -97,7 +74,7 @@ def unreachable_address(log: Log) -> Finding | None:
     """A connection to an address that means nothing beyond its own host."""
     for fact in failed_connections(log):
         kind = confinement(fact["address"])
-        gloo = fact.kind is GLOO_CONNECT
+        gloo = fact.kind is lines.GLOO_CONNECT
         if not kind or (kind == LOOPBACK and not (log.on_several_hosts or gloo)):
             continue
         offered = [
@@ -109,10 +86,10 @@ def unreachable_address(log: Log) -> Finding | None:
         via = (
             f" NCCL was using {names(f'{one}{on([source])}' for one, source in offered)}." if offered else ""
         )
-        facts = [fact, *(source for _, source in offered), *log.all(LOOPBACK_FALLBACK)]
+        facts = [fact, *(source for _, source in offered), *log.all(lines.LOOPBACK_FALLBACK)]
         if gloo and kind == LOOPBACK:
             via = " With no interface named, gloo offers the address of the host's name, or else loopback."
-        return report(
+        return cite(
             _cause(log),
             f"{who([fact])} tried to reach a peer at {owner(log, fact['address'])}, a {kind} address that is"
             f" of no use between hosts.{via}",
@@ -125,20 +102,20 @@ def unreachable_address(log: Log) -> Finding | None:
 
 def unreachable_interface(log: Log) -> Finding | None:
     """No failed connection names such an address, but a host offers one and the job did not start."""
-    fallbacks = log.all(LOOPBACK_FALLBACK)
-    if fallbacks and (log.all(MESH_FAILED) or (log.on_several_hosts and log.unrecovered(fallbacks))):
-        return report(
+    fallbacks = log.all(lines.LOOPBACK_FALLBACK)
+    if fallbacks and (log.all(lines.MESH_FAILED) or (log.on_several_hosts and log.unrecovered(fallbacks))):
+        return cite(
             _cause(log),
             f"gloo{on(fallbacks)} could not resolve the host's own name and fell back to the loopback"
             " address, which ranks on other hosts can't reach.",
-            [fallbacks[0], *log.all(MESH_FAILED)[:1], *fallbacks],
-            likely=not log.all(MESH_FAILED),
+            [fallbacks[0], *log.all(lines.MESH_FAILED)[:1], *fallbacks],
+            likely=not log.all(lines.MESH_FAILED),
             hosts=hosts_of(fallbacks),
             fix=_fix(log, GLOO),
         )
     if confined := _confined_interfaces(log):
         described = (f"the {one.confined or BRIDGE} interface {one}{on([fact])}" for one, fact in confined)
-        return report(
+        return cite(
             _cause(log),
             f"NCCL offers its peers {names(described)}, which other hosts can't reach.",
             [*(fact for _, fact in confined), *failed_connections(log)[:1]],
@@ -147,9 +124,9 @@ def unreachable_interface(log: Log) -> Finding | None:
             hosts=(fact.host for _, fact in confined),
             fix=_fix(log, NCCL),
         )
-    if facts := log.unrecovered(log.all(OTHER_SUBNET)):
-        return report(
-            "wrong-interface",
+    if facts := log.unrecovered(log.all(lines.OTHER_SUBNET)):
+        return cite(
+            Cause.WRONG_INTERFACE,
             f"NCCL{on(facts)} has no interface in the subnet of {facts[0]['address']}, the address in"
             " NCCL_COMM_ID.",
             facts,
@@ -186,10 +163,10 @@ def _confined_interfaces(log: Log) -> list[tuple[Interface, Fact]]:
 
 
 def gloo_mesh_failed(log: Log) -> Finding | None:
-    facts = [fact for fact in log.all(MESH_FAILED) if not fact["lost"]]
+    facts = [fact for fact in log.all(lines.MESH_FAILED) if not fact["lost"]]
     if not facts or failed_connections(log):
         return None
-    return report(
+    return cite(
         _cause(log),
         f"{who(facts)} could not connect to the other ranks over gloo. With no interface named, gloo offers"
         " the address of the host's name, which /etc/hosts often maps to loopback.",
@@ -200,7 +177,7 @@ def gloo_mesh_failed(log: Log) -> Finding | None:
 
 
 def socket_error_under_ray(log: Log) -> Finding | None:
-    facts = log.all(PROXY_SOCKET_FAILED)
+    facts = log.all(lines.PROXY_SOCKET_FAILED)
     if not facts or not log.under_ray:
         return None
     named = [fact for fact in log.all(lines.SETTING) if fact["name"] == NCCL]
@@ -211,8 +188,8 @@ def socket_error_under_ray(log: Log) -> Finding | None:
         why = f"{NCCL} is not set in the workers on {names(unset)}, so NCCL guessed an interface."
     else:
         why = f"Often NCCL has guessed the wrong interface, because {NCCL} is set in the driver only."
-    return report(
-        "ray-missing-ifname",
+    return cite(
+        Cause.RAY_MISSING_IFNAME,
         f"NCCL failed on a socket while it connected Ray workers{on(facts)}. {why} Concurrent sends and "
         "receives are allowed, and are not the cause.",
         [facts[0], *(fact for fact in log.all(lines.BOOTSTRAP) if fact.host in unset), *facts],

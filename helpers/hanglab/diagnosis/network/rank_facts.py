@@ -2,15 +2,12 @@
 
 import ipaddress
 import re
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from typing import TypeVar
 
-from hanglab.diagnosis.explanation import Explanation, explain, minority
+from hanglab.diagnosis.explanation import Explanation, explain
 from hanglab.model import phrases
+from hanglab.model.causes import Cause
 from hanglab.model.evidence import Evidence, Worker
-
-T = TypeVar("T")
 
 GLOO, NCCL = "GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"
 LONGEST_QUOTE = 200
@@ -26,22 +23,8 @@ def error_of(worker: Worker) -> str:
     return worker.raised.message if worker.raised else (last and last.error) or ""
 
 
-def failed_with(evidence: Evidence, pattern: re.Pattern[str]) -> list[Worker]:
-    return [one for one in evidence.workers if not one.torn_down and pattern.search(error_of(one))]
-
-
-def sides(workers: Iterable[Worker], value_of: Callable[[Worker], T]) -> dict[T, list[Worker]]:
-    alike: defaultdict[T, list[Worker]] = defaultdict(list)
-    for worker in workers:
-        alike[value_of(worker)].append(worker)
-    return dict(alike)
-
-
-def odd_ones(groups: Iterable[list[Worker]]) -> list[Worker]:
-    """Those outside the largest side; everyone, if no side is the largest."""
-    groups = list(groups)
-    ranks = minority([[one.rank for one in group] for group in groups])
-    return [one for group in groups for one in group if ranks is None or one.rank in ranks]
+def failed_with(evidence: Evidence, matches: Callable[[str], object]) -> list[Worker]:
+    return [one for one in evidence.workers if not one.torn_down and matches(error_of(one))]
 
 
 def who(workers: Sequence[Worker]) -> str:
@@ -72,7 +55,7 @@ def quote_error(worker: Worker) -> str:
 
 def finding(
     evidence: Evidence,
-    cause: str,
+    cause: Cause,
     message: str,
     suspects: Sequence[Worker],
     lines: Iterable[str],

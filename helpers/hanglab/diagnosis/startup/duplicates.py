@@ -3,30 +3,26 @@
 from collections import defaultdict
 from collections.abc import Hashable
 
-from hanglab.diagnosis.quoting import report
-from hanglab.diagnosis.startup.rendezvous import STORE_BARRIER
+from hanglab.diagnosis.quoting import cite
 from hanglab.messages import lines
-from hanglab.messages.signature import RANK, signature, squeeze
+from hanglab.messages.log import Log
+from hanglab.messages.signature import squeeze
 from hanglab.model import phrases
-from hanglab.model.causes import CAUSES
-from hanglab.model.facts import Fact, Log
+from hanglab.model.causes import ADVICE, Cause
+from hanglab.model.facts import Fact
 from hanglab.model.findings import Finding
-
-CHECKED_IN_TWICE = signature(
-    "already checked in", rf"rank (?P<rank>{RANK}) of \d+ ranks has already checked in", failure=True
-)
 
 
 def duplicate_ranks(log: Log) -> Finding | None:
-    if facts := log.all(CHECKED_IN_TWICE):
+    if facts := log.all(lines.CHECKED_IN_TWICE):
         ranks = {int(fact["rank"]) for fact in facts}
         message = f"{phrases.ranks(ranks, 'was', 'were')} claimed twice: NCCL turned away a duplicate."
-        return report("duplicate-ranks", phrases.sentence(message), facts, ranks=ranks)
+        return cite(Cause.DUPLICATE_RANKS, phrases.sentence(message), facts, ranks=ranks)
     if finding := _claimed_twice(log):
         return finding
-    if facts := [fact for fact in log.all(STORE_BARRIER) if int(fact["joined"]) > int(fact["size"])]:
-        return report(
-            "duplicate-ranks",
+    if facts := [fact for fact in log.all(lines.STORE_BARRIER) if int(fact["joined"]) > int(fact["size"])]:
+        return cite(
+            Cause.DUPLICATE_RANKS,
             f"{facts[0]['joined']} processes joined a world of {facts[0]['size']}. Either ranks are"
             " duplicated, as when two launchers are nested, or the store still counts an earlier run.",
             facts,
@@ -52,8 +48,8 @@ def _claimed_twice(log: Log) -> Finding | None:
     absent = set(range(int(doubled[0][0]["size"]))) - log.ranks
     if not absent or log.all(lines.BOOTSTRAP, lines.NCCL_ERROR):  # a second run, or a repeated line
         return None
-    return report(
-        "duplicate-ranks",
+    return cite(
+        Cause.DUPLICATE_RANKS,
         f"{phrases.sentence(phrases.ranks(twice, 'is', 'are'))} claimed twice and {phrases.ranks(absent)}"
         " never, so start-up waits for ever. Duplicate ranks mean that the nodes share a node rank, or take"
         " the local rank for the global one.",
@@ -61,8 +57,8 @@ def _claimed_twice(log: Log) -> Finding | None:
         likely=len(twice) != len(absent),
         ranks=twice,
         fix=(
-            f"{CAUSES['duplicate-ranks'].fix} Under Slurm, start the job with srun and make --ntasks-per-node"
-            " and --nodes match what the script expects."
+            f"{ADVICE[Cause.DUPLICATE_RANKS].fix} Under Slurm, start the job with srun and make"
+            " --ntasks-per-node and --nodes match what the script expects."
         ),
     )
 

@@ -3,9 +3,11 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 
-from hanglab.diagnosis.explanation import Explanation, explain, minority, quote
+from hanglab.diagnosis.explanation import Explanation, explain, quote
 from hanglab.diagnosis.ledger import Ledger
+from hanglab.diagnosis.sides import minority
 from hanglab.model import phrases
+from hanglab.model.causes import Cause
 from hanglab.model.evidence import Evidence, Worker
 
 # Start-up involves retries and processes that we may not see, so it gets longer than a collective.
@@ -44,7 +46,7 @@ def explain_rendezvous(ledger: Ledger) -> Explanation | None:
         message = f"{phrases.ranks(twice, 'is', 'are each')} claimed by more than one process"
         message += f", and no process claims {phrases.ranks(missing)}." if missing else "."
         lines = [f"rank {worker.rank}: pid {worker.pid} on {worker.host}" for worker in rivals]
-        return _explain(evidence, "duplicate-ranks", message, twice, rivals, lines)
+        return _explain(evidence, Cause.DUPLICATE_RANKS, message, twice, rivals, lines)
 
     if not (joining := _joining(evidence)):
         return None
@@ -66,7 +68,7 @@ def explain_rendezvous(ledger: Ledger) -> Explanation | None:
             f"init_process_group expects {evidence.world_size} ranks, but only {len(evidence.workers)} "
             f"started: {phrases.ranks(missing)} never joined."
         )
-        return _explain(evidence, "rendezvous-incomplete", message, claims, joining, [], certain=False)
+        return _explain(evidence, Cause.RENDEZVOUS_INCOMPLETE, message, claims, joining, [], certain=False)
     agent_hosts = all(one.settings.get("TORCHELASTIC_USE_AGENT_STORE") == "True" for one in joining)
     unanswered = all(not one.connected and one.still_for >= PATIENCE for one in joining)
     # The agent's own store does answer, however long a slow name lookup makes that take.
@@ -74,7 +76,7 @@ def explain_rendezvous(ledger: Ledger) -> Explanation | None:
     if address and agent_hosts and elsewhere and unanswered and len(joining) == evidence.world_size:
         return _explain(
             evidence,
-            "rendezvous-incomplete",
+            Cause.RENDEZVOUS_INCOMPLETE,
             f"Every rank waits for a store at {address}, and none answers there. Under torchrun the agent "
             "hosts the store, so rank 0 does not start one.",
             claims,
@@ -103,12 +105,12 @@ def _differ(
     suspects = minority(list(sides.values())) or [worker.rank for worker in workers]
     lines = [f"{phrases.ranks(ranks)}: {what} {value}" for value, ranks in sides.items()]
     message = f"The ranks gave init_process_group a different {what}, so the rendezvous can't fill."
-    return _explain(evidence, "rendezvous-incomplete", message, suspects, workers, lines)
+    return _explain(evidence, Cause.RENDEZVOUS_INCOMPLETE, message, suspects, workers, lines)
 
 
 def _explain(
     evidence: Evidence,
-    cause: str,
+    cause: Cause,
     message: str,
     suspects: Sequence[int] | Counter[int],
     workers: Sequence[Worker],

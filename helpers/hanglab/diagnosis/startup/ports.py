@@ -1,30 +1,22 @@
 """A rendezvous port that is taken."""
 
-from hanglab.diagnosis.quoting import on, report
+from hanglab.diagnosis.quoting import cite, on
 from hanglab.messages import lines
-from hanglab.messages.signature import signature
+from hanglab.messages.log import Log
 from hanglab.messages.tracebacks import JOINING
-from hanglab.model.facts import Fact, Log
+from hanglab.model.causes import Cause
+from hanglab.model.facts import Fact
 from hanglab.model.findings import Finding
-
-PORT_TAKEN = signature(
-    "already in use|Only one usage of|EADDRINUSE",
-    r"(?:\]:|0\.0\.0\.0:|port:) (?P<port>\d{2,5})\b.{0,90}?(?:address already in use|Only one usage of each)",
-    r"OSError: \[Errno [49]8\] Address already in use.{0,80}?, (?P<port>\d{2,5})\)",
-    r"(?:RuntimeError|DistNetworkError):.{0,200}?address already in use",
-    r"EADDRINUSE",
-    r"Call to bind failed : Address already in use",
-)
 
 
 def port_in_use(log: Log) -> Finding | None:
     # Agents that share a host race for the port on purpose, and the losers log this too.
-    facts = sorted(log.unrecovered(log.all(PORT_TAKEN)), key=lambda fact: not log.raised(fact))
+    facts = sorted(log.unrecovered(log.all(lines.PORT_TAKEN)), key=lambda fact: not log.raised(fact))
     if not facts or (not log.raised(facts[0]) and _got_past_it(log, facts[-1])):
         return None
     number = next((fact["port"] for fact in facts if fact["port"]), "")
-    return report(
-        "port-in-use",
+    return cite(
+        Cause.PORT_IN_USE,
         f"{f'Port {number}' if number else 'The rendezvous port'} is already in use{on(facts)}: another job, "
         "or a leftover of an earlier one, listens on it.",
         facts,
@@ -49,5 +41,5 @@ def _got_past_it(log: Log, warning: Fact) -> bool:
     return any(
         (fact.rank is not None and warning.rank is None) or _scripts_own(fact)
         for fact in later
-        if fact.kind is not PORT_TAKEN and fact.part is warning.part
+        if fact.kind is not lines.PORT_TAKEN and fact.part is warning.part
     )

@@ -2,49 +2,15 @@
 
 import re
 
-from hanglab.diagnosis.quoting import on, report, who
+from hanglab.diagnosis.quoting import cite, on, who
 from hanglab.messages import lines
 from hanglab.messages.addresses import LOOPBACK, confinement
-from hanglab.messages.signature import RANK, signature
+from hanglab.messages.log import Log
 from hanglab.messages.tracebacks import JOINING
 from hanglab.model import phrases
-from hanglab.model.facts import Fact, Log
+from hanglab.model.causes import Cause
+from hanglab.model.facts import Fact
 from hanglab.model.findings import Finding
-
-STORE_BARRIER = signature(
-    "store based barrier",
-    rf"(?:(?P<expired>Timed out) initializing process group|Waiting) in store based barrier.{{0,120}}?"
-    rf"barrier_key:(?P<key>\w{{1,60}}) \(world_size=(?P<size>{RANK}),"
-    rf" (?:worker_count|num_workers_joined)=(?P<joined>{RANK})",
-)
-TOO_FEW_CLIENTS = signature(
-    "clients joined",
-    rf"waiting for clients\. (?P<joined>{RANK})/(?P<size>{RANK}) clients joined",
-    failure=True,
-)
-STORE_UNREACHABLE = signature(
-    "client socket has|connect() timed out|C10d store has failed|RuntimeError: Connection timed"
-    "|RuntimeError: No route|RuntimeError: Network is",
-    r"client socket has (?:timed out after \w+ while trying to connect to|failed to connect to any network"
-    r" address of)"
-    r" \(?(?P<address>[^,\s]{1,253}?)(?:,|:(?=\d+\b(?!:))) (?P<port>\w+)",
-    r"client socket has timed out",
-    r"connect\(\) timed out|connection to the C10d store has failed",
-    r"RuntimeError: (?:Connection timed out|No route to host|Network is unreachable)(?![^\n])",
-    failure=True,
-)
-# A worker that starts before the store logs these, then gets in. Healthy jobs also log other error numbers.
-STORE_RETRY = signature(
-    "client socket has|client failed to connect",
-    r"TCP client failed to connect/validate to host (?P<address>\S{1,253}):(?P<port>\d+)",
-    r"client socket has failed to connect to \[?(?P<address>[^\s\]]{1,253})\]?:(?P<port>\d+)"
-    r" \(errno: (?:101|110|113) -",
-)
-RENDEZVOUS_EXPIRED = signature(
-    "RendezvousTimeoutError",
-    r"(?:rendezvous\.api\.|type |raise )RendezvousTimeoutError|RendezvousTimeoutError(?::|(?![^\n]))",
-    failure=True,
-)
 
 _OF_THE_NETWORK = re.compile(
     r"Dist(?:Network|Store)Error|time(?:d ?)?out|refused|unreachable|no ?route", re.I
@@ -52,28 +18,30 @@ _OF_THE_NETWORK = re.compile(
 
 
 def never_filled(log: Log) -> Finding | None:
-    barriers = [fact for fact in log.unrecovered(log.all(STORE_BARRIER)) if fact["joined"] != fact["size"]]
-    if counted := [*log.all(TOO_FEW_CLIENTS), *reversed(barriers)]:
+    barriers = [
+        fact for fact in log.unrecovered(log.all(lines.STORE_BARRIER)) if fact["joined"] != fact["size"]
+    ]
+    if counted := [*log.all(lines.TOO_FEW_CLIENTS), *reversed(barriers)]:
         fact = counted[0]
         count = f"Only {fact['joined']} of {fact['size']}"
         if fact["key"].isdigit() and int(fact["key"]) > 1:
             message = f"{count} ranks reached the creation of process group number {fact['key']}."
-            return report("group-creation-mismatch", message, counted, likely=True, ranks=())
-        return report(
-            "rendezvous-incomplete",
+            return cite(Cause.GROUP_CREATION_MISMATCH, message, counted, likely=True, ranks=())
+        return cite(
+            Cause.RENDEZVOUS_INCOMPLETE,
             f"{count} expected members joined the rendezvous. The others never started, died early, or went "
             "to another address or port.",
             counted,
-            likely=fact.kind is STORE_BARRIER and not fact["expired"],
+            likely=fact.kind is lines.STORE_BARRIER and not fact["expired"],
             ranks=(),
         )
-    facts = sorted(log.unrecovered(log.all(STORE_UNREACHABLE)), key=lambda fact: not fact["address"])
+    facts = sorted(log.unrecovered(log.all(lines.STORE_UNREACHABLE)), key=lambda fact: not fact["address"])
     # torchrun has one message for a store that it never reached and for one that went away.
     if facts and (facts[0]["address"] or not any(fact.kind is lines.PEER_LOST for fact in log.failures)):
         return _store_unreachable(facts)
-    if facts := log.all(RENDEZVOUS_EXPIRED):
-        return report(
-            "rendezvous-incomplete",
+    if facts := log.all(lines.RENDEZVOUS_EXPIRED):
+        return cite(
+            Cause.RENDEZVOUS_INCOMPLETE,
             f"The rendezvous{on(facts)} timed out before enough nodes joined.",
             facts,
             fix=(
@@ -102,14 +70,14 @@ def failed_while_joining(log: Log) -> Finding | None:
             )
         else:
             continue
-        return report("rendezvous-incomplete", message, [fact], likely=True, ranks=())
+        return cite(Cause.RENDEZVOUS_INCOMPLETE, message, [fact], likely=True, ranks=())
     return None
 
 
 def still_retrying(log: Log) -> list[Fact]:
     """Attempts to reach the store with nothing after them to show that the job got any further."""
     later = {fact.file: fact for fact in log.all(lines.BOOTSTRAP, *{one.kind for one in log.failures})}
-    retries = log.unrecovered(log.all(STORE_RETRY))
+    retries = log.unrecovered(log.all(lines.STORE_RETRY))
     return [fact for fact in retries if fact.file not in later or not fact.precedes(later[fact.file])]
 
 
@@ -123,8 +91,8 @@ def _store_unreachable(facts: list[Fact]) -> Finding:
         )
     else:
         why = "Its host never opened the port, the address is wrong, or a firewall is in the way."
-    return report(
-        "rendezvous-incomplete",
+    return cite(
+        Cause.RENDEZVOUS_INCOMPLETE,
         f"{who(facts)} could not connect to the rendezvous store{where}. {why}",
         facts,
         likely=True,
@@ -144,8 +112,8 @@ def _never_all_joined(log: Log) -> Finding | None:
         return None
     if len(log.unrecovered(joined)) < len(joined) or log.all(*lines.NCCL_SETUP):
         return None
-    return report(
-        "rendezvous-incomplete",
+    return cite(
+        Cause.RENDEZVOUS_INCOMPLETE,
         f"Of {log.world_size} ranks, {phrases.ranks(absent)} never announced a start, and nothing shows that "
         "the rendezvous completed. If they log elsewhere, add those logs.",
         joined,

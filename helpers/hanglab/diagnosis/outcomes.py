@@ -1,0 +1,66 @@
+"""The one word for how a job went."""
+
+from collections.abc import Sequence
+
+from hanglab.diagnosis.analysis import Analysis, State
+from hanglab.diagnosis.failures import deaths
+from hanglab.diagnosis.failures.unknown import finished_well
+from hanglab.messages import lines
+from hanglab.messages.log import Log
+from hanglab.model.causes import Cause
+from hanglab.model.findings import Finding, Outcome
+
+# Somebody ran out of patience, and nothing shows that the wait could not have ended.
+_WAITS = (Cause.ABSENT_RANK, Cause.STRAGGLER, Cause.STALLED_TRANSPORT, Cause.RENDEZVOUS_INCOMPLETE)
+
+
+def outcome_of(analysis: Analysis, findings: Sequence[Finding]) -> Outcome:
+    errors = [finding for finding in findings if finding.severity == "error"]
+    match analysis.state & ~State.NO_OWN_ERROR:
+        case State.FINISHED:
+            return "wrong" if errors else "ok"
+        case State.PARTLY_SEEN:
+            return "wrong" if errors else "unknown"
+        case State.CRASHED | State.LAUNCH_FAILED:
+            return "crash"
+        case State.GAVE_UP:
+            return _after_giving_up(analysis)
+        case State.DEADLOCKED:
+            return "hang"
+        case State.OUT_OF_TIME:
+            return "timeout"
+        case State.UNRECORDED:
+            return _from_messages(analysis.log, errors)
+    return "unknown"
+
+
+def _after_giving_up(analysis: Analysis) -> Outcome:
+    """When one node stops a stuck job, the other nodes' ranks crash. That is not how the job failed."""
+    evidence, ledger = analysis.evidence, analysis.ledger
+    stopped_first = (
+        evidence.stop_reason in ("hang", "timeout")
+        and not any(map(deaths.timed_out, analysis.failed))
+        and any(worker.ended is None and not worker.torn_down for worker in evidence.workers)
+        and len({worker.host for worker in evidence.workers}) > 1
+    )
+    if not stopped_first:
+        return "crash"
+    unmatched = {
+        rank for wait in analysis.waits if ledger.awaited(wait.call) is not None for rank in wait.ranks
+    }
+    everyone = all(one.rank in unmatched or deaths.has_left(one) for one in evidence.workers)
+    return "hang" if everyone and len(ledger.workers) == evidence.world_size else "timeout"
+
+
+def _from_messages(log: Log, errors: list[Finding]) -> Outcome:
+    if not errors:
+        return "ok" if finished_well(log) else "unknown"
+    cause = errors[0].cause
+    if cause in _WAITS:
+        return "timeout"
+    if cause in (Cause.RANK_RAISED, Cause.RANK_KILLED, Cause.MISSING_GPU, Cause.CUDA_FAILURE):
+        return "crash"
+    if log.all(lines.WORK_TIMEOUT, lines.GLOO_TIMEOUT):
+        return "hang"
+    raised = any(not log.progress_after(fact) for fact in log.all(lines.RAISED))
+    return "crash" if log.failures or raised else "hang"

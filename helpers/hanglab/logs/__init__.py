@@ -1,1 +1,0 @@
-"""Diagnoses pasted logs."""

@@ -1,0 +1,59 @@
+"""NCCL's errors and warnings."""
+
+from hanglab.messages.lines.sockets import PEER
+from hanglab.messages.signature import RANK, signature
+
+NCCL_ERROR = signature(
+    "NCCL error|NCCL failure|ncclSystemError|ncclInternalError|ncclInvalidUsage|ncclUnhandledCudaError"
+    "|communicator was aborted|NCCL operations have failed",
+    r"NCCL error(?: in| \d)?:|NCCL_ERROR_\w{1,30}:|NCCL failure"
+    r"|nccl(?:SystemError|InternalError|InvalidUsage|UnhandledCudaError):"
+    r"|NCCL communicator was aborted|(?P<vague>NCCL operations have failed)",
+    failure=True,
+)
+NCCL_WARNING = signature(
+    "NCCL WARN",
+    r"NCCL WARN(?!ing) (?!\s|Failed to open libibverbs)(?=(?P<wrapped>.{1,120}))(?P<message>[^\n]{1,120})",
+)
+LAST_ERROR = signature("Last error:", r"(?-i:Last error:)(?![^\n])", next_line=True)
+VERSIONS_REFUSED = signature(
+    "Mismatched NCCL version",
+    rf"Mismatched NCCL version detected : rank (?P<rank>{RANK}) version (?P<code>\d{{5}}) "
+    rf"rank (?P<other_rank>{RANK}) version (?P<other_code>\d{{5}})",
+    failure=True,
+)
+WRONG_SOCKET_TYPE = signature("wrong type", r"socketFinalizeAccept: wrong type \d != \d", failure=True)
+BOOTSTRAP_TRUNCATED = signature(
+    "truncated : received", r"Message truncated : received \d+ bytes instead of \d+", failure=True
+)
+NCCL_MISMATCH = signature(
+    "Mismatched collective",
+    rf"Mismatched collective detected(?:.{{0,80}}?around rank (?P<rank>{RANK})\.)?",
+    failure=True,
+)
+SIZE_MISMATCH = signature(
+    "truncated : receiving|mismatch error|preamble.length",
+    r"message truncated : receiving (?P<got>\d+) bytes instead of (?P<expected>\d+)",
+    r"collective mismatch error,? local size (?P<got>\d+) remote (?:size )?(?P<expected>\d+)",
+    r"op\.preamble\.length <= op\.nbytes\. (?P<got>\d+) vs (?P<expected>\d+)",
+    failure=True,
+)
+CHECKED_IN_TWICE = signature(
+    "already checked in", rf"rank (?P<rank>{RANK}) of \d+ ranks has already checked in", failure=True
+)
+COMPLETION_ERROR = signature(
+    "Got completion",
+    rf"Got completion (?:from peer (?:{PEER}|.{{0,80}}?) )?with (?:error |status=)(?:\w{{1,30}}\()?"
+    r"(?P<status>\d{1,3})\W",
+    r"mlx5: \S{1,253}: got completion with error",
+    failure=True,
+)
+# Other events, such as a port that comes back, are routine.
+ADAPTER_EVENT = signature(
+    "Got async event|async fatal event|async error event",
+    r"async (?:fatal |error )?event.{0,60}?: "
+    r"(?P<event>port error|(?:local|device) (?:catastrophic|fatal) error)",
+)
+QUEUE_PAIR_FAILED = signature(
+    "ibv_modify_qp", r"ibv_modify_qp failed with (?:error|\d+) (?P<reason>[a-z\x20]{1,40})"
+)

@@ -1,0 +1,79 @@
+"""Questions that several rules ask of a job's facts."""
+
+from collections.abc import Iterable
+from functools import cached_property
+
+from hanglab.messages import lines
+from hanglab.model.facts import Fact, Facts, File, Kind, Part
+
+
+class Log(Facts):
+    def all(self, *kinds: Kind) -> list[Fact]:
+        return sorted((fact for kind in kinds for fact in self.facts.get(kind, ())), key=lambda f: f.position)
+
+    @cached_property
+    def failures(self) -> list[Fact]:
+        warnings = {fact.passage for fact in self.all(lines.STORE_WARNING)}
+        facts = self.all(*(kind for kind in self.facts if kind.failure))
+        return [fact for fact in facts if fact.kind is not lines.PEER_LOST or fact.passage not in warnings]
+
+    @cached_property
+    def ranks(self) -> set[int]:
+        named = {int(fact["rank"]) for fact in self.all(lines.JOINED, lines.FAILURE_RANK)}
+        return self.prefixed_ranks | named | {f.rank for f in self.all(*self.facts) if f.rank is not None}
+
+    @cached_property
+    def world_size(self) -> int | None:
+        """The largest that is stated, since subgroups state theirs too."""
+        stated = self.all(lines.JOINED, lines.COMMUNICATOR, lines.WORLD_SIZE)
+        size = max((int(fact["size"]) for fact in stated if fact["size"]), default=0)
+        return size if size > max(self.ranks, default=0) else None
+
+    @cached_property
+    def under_ray(self) -> bool:
+        return any(fact.speaker.ray or fact.kind is lines.RAY for fact in self.all(*self.facts))
+
+    @cached_property
+    def files_with_hosts(self) -> set[File]:
+        return {fact.file for fact in self.all(*self.facts) if fact.host}
+
+    @cached_property
+    def on_several_hosts(self) -> bool:
+        # NCCL, the launcher's prefix and torchrun's summary may each have a name of their own for one host.
+        facts = self.all(*self.facts)
+        namings: tuple[set[str | None], ...] = (
+            {fact.host for fact in facts if fact.speaker.host != fact.speaker.alias},
+            {fact.speaker.alias for fact in facts},
+            {fact["name"] for fact in self.all(lines.FAILURE_HOST)},
+        )
+        counts = [int(fact["nodes"]) for fact in self.all(lines.NODE_COUNT)]
+        return any(len(names - {None}) > 1 for names in namings) or max(counts, default=1) > 1
+
+    @cached_property
+    def _last_progress(self) -> dict[Part, int]:
+        last = {part: part.last_training_line for file in self.files for part in file.parts}
+        for fact in self.all(lines.ALL_JOINED, lines.INIT_COMPLETE, lines.FINISHED):
+            last[fact.part] = max(last[fact.part], fact.line)
+        # People quote the warning that worries them above the log of a job that goes well.
+        traced = [fact for fact in self.all(lines.RAISED) if fact.trace and fact.trace.from_top]
+        runs = {fact.part for fact in (*self.all(*lines.NCCL_SETUP, lines.JOINED), *traced)}
+        for file in () if self.failures else self.files:
+            latest = max(last[part] for part in file.parts)
+            last |= {part: latest for part in file.parts if part not in runs}
+        return last
+
+    @cached_property
+    def _raising_lines(self) -> set[tuple[int, int]]:
+        return {fact.passage for fact in self.all(lines.RAISED)}
+
+    def progress_after(self, fact: Fact) -> int:
+        """For how many lines after this one its run still shows the job getting on."""
+        return max(self._last_progress[fact.part] - fact.line, 0)
+
+    def raised(self, fact: Fact) -> bool:
+        """Whether the line is an exception's message, and not a warning."""
+        return fact.passage in self._raising_lines
+
+    def unrecovered(self, facts: Iterable[Fact]) -> list[Fact]:
+        """Without the warnings after which the job got going all the same."""
+        return [fact for fact in facts if self.raised(fact) or not self.progress_after(fact)]

@@ -1,0 +1,181 @@
+"""Diagnosis of real processes: broken jobs are named, and healthy ones are left alone."""
+
+import json
+import threading
+import tomllib
+from pathlib import Path
+
+import pytest
+
+import hanglab
+from hanglab.jobs.job import Job
+from hanglab.jobs.runner import execute
+from support.jobs import marked_lines, run_job, write_job
+
+HERE = Path(__file__).parent
+FAULTY = tomllib.loads((HERE / "faulty_jobs.toml").read_text())
+HEALTHY = tomllib.loads((HERE / "healthy_jobs.toml").read_text())
+CASES = json.loads((HERE / "cases" / "index.json").read_text())
+
+
+def cited(finding):
+    return {location.line for location in finding.locations}
+
+
+@pytest.mark.parametrize("name", FAULTY)
+def test_a_broken_job_is_blamed_on_its_cause_rank_and_line(name, tmp_path):
+    job = FAULTY[name]
+    run = run_job(tmp_path, job["body"], job.get("nproc", 2))
+    assert run.outcome in job["outcome"], str(run)
+    root = run.findings[0]
+    assert (root.cause, root.severity) == (job["cause"], "error"), str(run)
+    assert list(root.ranks) == job.get("suspects", list(root.ranks)), str(run)
+    assert cited(root) & marked_lines(tmp_path / "job.py"), str(run)
+
+
+@pytest.mark.parametrize("name", HEALTHY)
+def test_a_healthy_job_is_not_accused(name, tmp_path):
+    job = HEALTHY[name]
+    ending = "dist.barrier()\ndist.destroy_process_group()\n"
+    run = run_job(tmp_path, job["body"] + ending, job.get("nproc", 2))
+    assert (run.outcome, run.findings, run.report.evidence.notes) == ("ok", [], []), str(run)
+    assert [worker.rank for worker in run.workers] == list(range(job.get("nproc", 2)))
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case["file"])
+def test_whole_scripts(case):
+    run = hanglab.run(HERE / "cases" / case["file"], case["nproc"], device="cpu", timeout=120, warm=True)
+    assert run.outcome in case["outcomes"], str(run)
+    if run.outcome == "ok":
+        assert run.findings == []
+    else:
+        assert list(run.findings[0].ranks) == (case["ranks"] or list(run.findings[0].ranks))
+        assert cited(run.findings[0]) & set(case["lines"])
+
+
+def test_a_partial_group_that_does_no_harm_is_a_warning(tmp_path):
+    run = run_job(tmp_path, "if rank < 2:\n    dist.new_group([0, 1])\ndist.barrier()\n", 3)
+    assert run.outcome == "ok"
+    assert [(one.cause, one.severity, one.ranks) for one in run.findings] == [
+        ("group-creation-mismatch", "warning", (2,))
+    ]
+
+
+def test_the_same_lines_in_another_order_are_a_warning(tmp_path):
+    body = """
+        loss, accuracy = torch.ones(1), torch.zeros(1)
+        def sync_loss():
+            dist.all_reduce(loss)
+        def sync_accuracy():
+            dist.all_reduce(accuracy)
+        for sync in [sync_loss, sync_accuracy][:: -1 if rank == 2 else 1]:
+            sync()
+        dist.barrier()
+    """
+    run = run_job(tmp_path, body, 3)
+    assert run.outcome == "ok"
+    assert [(one.cause, one.severity, one.ranks) for one in run.findings] == [
+        ("collective-mismatch", "warning", (2,))
+    ]
+
+
+def test_a_thread_that_died_is_blamed_for_the_queue_that_stays_empty(tmp_path):
+    body = """
+        import queue
+        batches = queue.Queue()
+        def prefetch():
+            batches.put({0: t}[rank])  # here
+        thread = threading.Thread(target=prefetch)
+        thread.start()
+        thread.join()
+        dist.all_reduce(batches.get())
+    """
+    script, stop = write_job(tmp_path, body), threading.Event()
+
+    def stop_when_still(report):
+        states = [thread.state for worker in report.evidence.workers for thread in worker.threads]
+        if states == ["waiting", "parked"] and report.waits and report.evidence.workers[1].lost_threads:
+            stop.set()
+
+    job = Job(script=script, device="cpu", warm=True, timeout=120)
+    root = execute(job, stop=stop, on_progress=stop_when_still).findings[0]
+    assert (root.cause, root.ranks) == ("swallowed-exception", (1,))
+    assert root.locations[0].line in marked_lines(script)
+
+
+def test_a_mismatch_that_detail_refuses_is_the_only_finding(tmp_path):
+    body = "dist.broadcast(t.int() if rank else t, 0)\n"
+    run = run_job(tmp_path, body, env={"TORCH_DISTRIBUTED_DEBUG": "DETAIL"})
+    assert [finding.cause for finding in run.findings] == ["dtype-mismatch"]
+
+
+def test_deaths_that_follow_from_a_mismatch_are_no_findings_of_their_own(tmp_path):
+    run = run_job(tmp_path, FAULTY["own-collective-inside-join"]["body"])
+    root, *others = run.findings
+    assert root.cause == "uneven-batches"
+    # gloo may have said why it aborted, as it would in a log.
+    assert {(one.cause, one.severity) for one in others} <= {("shape-mismatch", "warning")}
+
+
+def test_a_line_is_cited_for_every_rank_that_ran_it(tmp_path):
+    body = """
+        def average():
+            dist.all_reduce(t)
+        for step in range(3):
+            if (rank, step) == (2, 1):
+                break
+            average()
+        dist.barrier()
+    """
+    lines = {}
+    for location in run_job(tmp_path, body, 3).findings[0].locations:
+        text = (tmp_path / "job.py").read_text().splitlines()[location.line - 1].strip()
+        lines.setdefault(text, []).append(location.rank)
+    assert lines == {"dist.barrier()": [2], "dist.all_reduce(t)": [0, 1], "break": [2], "average()": [0, 1]}
+
+
+def test_the_first_divergence_is_given_and_not_the_last(tmp_path):
+    for name, seq in (("skip-that-shows-only-later", 4), ("ddp-skips-a-backward", None)):
+        divergence = run_job(tmp_path, FAULTY[name]["body"]).report.divergence
+        if seq:
+            assert [call.seq for call in divergence] == [seq, seq]
+        else:
+            assert {call.rank: call.step for call in divergence} == {0: 4, 1: 5}
+
+
+@pytest.mark.parametrize("name", ["skipped-on-a-subgroup", "killed", "different-reduce-ops"])
+def test_warm_and_cold_agree(name, tmp_path):
+    job = FAULTY[name]
+    runs = [run_job(tmp_path, job["body"], job["nproc"], warm=warm) for warm in (True, False)]
+    warm, cold = ((run.outcome, run.findings[0].cause, run.findings[0].locations) for run in runs)
+    assert warm == cold
+    assert cold[1] == job["cause"]
+
+
+@pytest.mark.parametrize("wrap", ["model", "fully_shard(model)"])
+def test_steps_are_counted_without_ddp(tmp_path, wrap):
+    body = f"""
+    from torch.distributed.fsdp import fully_shard
+    model = nn.Linear(4, 4)
+    optimizer = torch.optim.SGD({wrap}.parameters(), lr=0.1)
+    for _ in range(3):
+        model(t).sum().backward()
+        optimizer.step()
+        dist.barrier()
+    """
+    calls = run_job(tmp_path, body).workers[1].calls
+    assert [call.step for call in calls if call.op.kind == "barrier"] == [1, 2, 3]
+
+
+def test_counting_steps_does_not_recompile_a_compiled_optimizer(tmp_path):
+    body = """
+    torch._dynamo.config.error_on_recompile = True
+    model = nn.Linear(4, 4)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    step = torch.compile(lambda: optimizer.step(), backend="eager")
+    for _ in range(4):
+        model(t).sum().backward()
+        step()
+    """
+    run = run_job(tmp_path, body, nproc=1)
+    assert run.outcome == "ok", str(run)

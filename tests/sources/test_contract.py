@@ -1,0 +1,85 @@
+"""What every source promises of its evidence, so that every rule and view can take it."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from hanglab.diagnosis.commands import diagnose_command
+from hanglab.diagnosis.rules import RULES
+from hanglab.model import evidence as model
+from hanglab.model.causes import Cause
+from hanglab.model.evidence import Observed, Via
+from hanglab.sources.log_files import from_paths
+from hanglab.sources.logs import read_logs
+from hanglab.sources.run_folders import read_folders
+from hanglab.views.full_report import report_page, report_view
+from hanglab_launchers.probe import frames, layout
+from support.jobs import run_job
+from support.log_fixtures import FOLDER
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+SKIPS = "if rank == 0:\n    dist.broadcast(t, 0)\ndist.barrier()\n"
+LOSES_ITS_RECORD = """
+from hanglab_launchers.probe import guard
+guard.note_gap("The disk went away.")
+if rank:
+    raise KeyError("label")
+dist.barrier()
+"""
+SOURCES = {
+    "a stored run": lambda folder: read_folders([FIXTURES / "run-format-1"]),
+    "a live run": lambda folder: read_folders([run_job(folder, SKIPS).folder]),
+    "a run with gaps": lambda folder: read_folders([run_job(folder, LOSES_ITS_RECORD).folder]),
+    "a log of hosts": lambda folder: [read_logs(from_paths([FOLDER / "socket_against_ib.log"]))],
+    "a log of ranks": lambda folder: [read_logs(from_paths([FOLDER / "watchdog_rank0_absent.log"]))],
+}
+
+
+@pytest.fixture(scope="module", params=SOURCES)
+def jobs(request, tmp_path_factory):
+    return SOURCES[request.param](tmp_path_factory.mktemp("job"))
+
+
+def test_it_holds_what_it_says_it_observed(jobs):
+    [evidence] = jobs
+    holds = {
+        Observed.CALLS: any(worker.calls for worker in evidence.workers),
+        Observed.STACKS: any(worker.threads for worker in evidence.workers),
+        Observed.SETTINGS: any(worker.settings for worker in evidence.workers),
+    }
+    assert evidence.observed
+    assert [kind for kind, is_there in holds.items() if kind in evidence.observed and not is_there] == []
+    assert Observed.MESSAGES in evidence.observed or not evidence.facts.facts
+    assert not (evidence.gaps and Observed.CALLS in evidence.observed)
+
+
+def test_its_ranks_and_calls_are_in_order(jobs):
+    [evidence] = jobs
+    assert [worker.rank for worker in evidence.workers] == sorted(worker.rank for worker in evidence.workers)
+    assert all(0 <= rank < (evidence.world_size or rank + 1) for rank in evidence.ranks)
+    for worker in evidence.workers:
+        indexes = [call.index for call in worker.calls]
+        assert indexes == sorted(set(indexes))
+        assert all(
+            call.rank == worker.rank and isinstance(call.site.via, Via | None) for call in worker.calls
+        )
+        assert {index for one in worker.threads for index in one.waits} <= {
+            one.index for one in worker.pending
+        }
+
+
+def test_it_is_diagnosed_and_drawn_like_any_other(jobs):
+    report = diagnose_command(jobs)
+    assert any(rule.needs and rule.needs in report.evidence.observed for rule in RULES)
+    assert report.outcome in ("hang", "crash", "timeout")
+    assert all(isinstance(finding.cause, Cause) for finding in report.findings)
+    root = report.findings[0]
+    assert json.loads(json.dumps(report.to_json()))["findings"][0]["cause"] == root.cause
+    assert root.cause in report_view(report).text
+    assert root.cause in report_page(report)
+
+
+def test_the_model_knows_the_probes_words():
+    assert layout.TAG_SLOTS == model.TAG_SLOTS
+    assert {name for _, name in frames._CALLERS} < set(Via)

@@ -1,0 +1,212 @@
+import csv
+import json
+import shutil
+import time
+from datetime import timedelta
+
+import pytest
+
+import hanglab
+from hanglab.course.catalog import find_lab
+from hanglab.course.learner.progress import Progress
+from hanglab.course.learner.progress_file import dump_records
+from hanglab.course.mystery.case import draw_case
+from hanglab.course.mystery.files import hand_out
+from hanglab.teaching.overview import read_overview
+from support.classroom import FIXTURES, LAB, SLUG, command, learner, record_grade, solve
+from support.scenes import Parsed
+
+VERSION_1 = FIXTURES / "progress-v1.json"
+
+
+@pytest.fixture
+def room(tmp_path):
+    """One learner has passed, one is stuck, and one has not begun."""
+    room = tmp_path / "room"
+    ahead, behind, _ = (learner(room / name / "hanglab-labs") for name in ("ahead", "behind", "idle"))
+    ahead.record_prediction(SLUG, "c", True)
+    record_grade(ahead, "passed", solve(ahead.root))
+    behind.record_prediction(SLUG, "a", False)
+    behind.record_hint(SLUG, 3)
+    return room
+
+
+def as_json(capsys, tmp_path, *arguments):
+    output = command(capsys, "class", *arguments, "--json", tmp_path / "class.json")
+    assert output.status == 0, output.err
+    return json.loads((tmp_path / "class.json").read_text()), output.out
+
+
+def hand_in(file):
+    file.parent.mkdir(parents=True, exist_ok=True)
+    return shutil.copy(VERSION_1, file)
+
+
+def test_who_is_stuck_and_how_predictions_split(room, tmp_path, capsys):
+    overview, printed = as_json(capsys, tmp_path, room)
+    assert [(one["name"], one["current"], one["stuck"]) for one in overview["learners"]] == [
+        ("ahead", SLUG, None),
+        ("behind", SLUG, "every hint used"),
+        ("idle", None, None),
+    ]
+    [lab] = overview["labs"]
+    assert (lab["begun"], lab["passed"], lab["stuck"], lab["hints"]) == (2, 1, 1, 3)
+    assert (lab["predictions"], lab["right_choices"]) == ({"a": 1, "b": 0, "c": 1, "d": 0}, ["c"])
+    assert "3 learners, 1 stuck." in printed
+    assert printed.index("behind") < printed.index("ahead")
+    assert "a:1 b:0 c*:1 d:0" in printed
+
+
+@pytest.mark.parametrize(
+    ("failed_checks", "share_of_minutes", "reason"),
+    [(2, 1.5, None), (3, 0, "3 failed checks"), (0, 2, "-minute lab")],
+)
+def test_when_a_learner_counts_as_stuck(tmp_path, failed_checks, share_of_minutes, reason):
+    progress = learner(tmp_path)
+    progress.record_run(SLUG, "broken", "hang")
+    records = progress.read()
+    records[SLUG].failed_checks = failed_checks
+    records[SLUG].started -= timedelta(minutes=share_of_minutes * find_lab(SLUG).minutes)
+    progress.file.write_text(dump_records(records))
+    overview = read_overview([tmp_path])
+    why = overview.why_stuck(overview.learners[0])
+    assert why.endswith(reason) if reason else why is None
+
+
+def test_hand_ins_are_named_by_what_tells_them_apart(tmp_path):
+    for name in (
+        "zoé.json",
+        "b/progress.json",
+        "am/c/progress.json",
+        "pm/c/progress (1).json",
+        "x/labs/progress.json",
+    ):
+        hand_in(tmp_path / name)
+    hand_in(tmp_path / "y/labs/progress.json")
+    hand_in(tmp_path / "__MACOSX/b/progress.json")
+    hand_in(tmp_path / "b/settings.json")
+    overview = read_overview([tmp_path, tmp_path / "b/progress.json"])
+    assert [one.name for one in overview.learners] == ["am/c", "b", "pm/c", "x/labs", "y/labs", "zoé"]
+
+
+def test_exercises_alone_make_a_learner_only_inside_a_labs_folder(tmp_path):
+    for name in ("a", "b", f"c/{LAB}"):
+        (tmp_path / name).mkdir(parents=True)
+        (tmp_path / name / "exercise.py").touch()
+    hand_in(tmp_path / "a/progress.json")
+    hand_in(tmp_path / "b/progress.json")
+    overview = read_overview([tmp_path])
+    assert [(one.name, one.passed) for one in overview.learners] == [("a", 1), ("b", 1), ("c", 0)]
+
+
+def test_a_damaged_hand_in_is_reported_and_untouched_and_hides_nobody(room, tmp_path, capsys):
+    (room / "broken.json").write_text("{")
+    (room / "late.zip").touch()
+    before = sorted(room.rglob("*"))
+    overview, printed = as_json(capsys, tmp_path, room)
+    assert len(overview["learners"]) == 3
+    assert "broken.json is damaged" in printed
+    assert "late.zip is an archive" in printed
+    assert sorted(room.rglob("*")) == before
+
+
+def test_names_stay_text_everywhere(tmp_path, capsys):
+    names = ["=1+1", "@SUM(A1)", "-2", "<img src=x onerror=alert(1)>", '[bold]Zoë, "Z"']
+    for name in [*names, "\x1b[2Jwipe"]:
+        hand_in(tmp_path / "in" / f"{name}.json")
+    output = command(
+        capsys, "class", tmp_path / "in", "--csv", tmp_path / "c.csv", "--html", tmp_path / "c.html"
+    )
+    page = Parsed((tmp_path / "c.html").read_text())
+    assert all(name in output.out and name in page.text for name in names)
+    assert "\x1b" not in output.out
+    assert not page.named("img")
+    with (tmp_path / "c.csv").open(encoding="utf-8-sig", newline="") as file:
+        rows = list(csv.DictReader(file))
+    assert {row["learner"] for row in rows} == {"'=1+1", "'@SUM(A1)", "'-2", "wipe", *names[3:]}
+    facts = {(row["state"], row["hints"], row["prediction"]) for row in rows if row["lab"] == SLUG}
+    assert facts == {("passed", "2", "a")}
+
+
+@pytest.mark.parametrize(("path", "message"), [("absent", "There is no"), (".", "holds no learner's folder")])
+def test_nothing_to_show_is_an_error(tmp_path, capsys, path, message):
+    output = command(capsys, "class", tmp_path / path)
+    assert output.status == 2
+    assert message in output.err
+
+
+def test_a_folder_that_gives_no_learner_is_explained_once(tmp_path):
+    (tmp_path / "all.zip").touch()
+    [problem] = read_overview([tmp_path]).problems
+    assert "all.zip is an archive" in problem
+
+
+def test_the_overview_is_never_written_over_a_hand_in(tmp_path, capsys):
+    file = hand_in(tmp_path / "one.json")
+    assert command(capsys, "class", tmp_path, "--json", file).status == 2
+    assert file.read_bytes() == VERSION_1.read_bytes()
+
+
+def test_regrading_believes_the_code_and_not_the_claim(room, tmp_path, capsys):
+    behind, idle = (room / name / "hanglab-labs" for name in ("behind", "idle"))
+    (behind / LAB / "exercise.py").write_text(
+        f"def {find_lab(SLUG).exercise.settings.function}(*_, **__): return 0"
+    )
+    record_grade(Progress(behind), "passed", behind / LAB / "exercise.py")
+    solve(idle)
+    shutil.rmtree(room / "ahead")
+    hand_in(room / "lone.json")
+    before = Progress(behind).file.read_bytes()
+    overview, printed = as_json(capsys, tmp_path, room, "--regrade", "--device", "cpu")
+    grades = {
+        one["name"]: (one["labs"][SLUG]["claimed"], one["labs"][SLUG]["state"])
+        for one in overview["learners"]
+    }
+    assert grades == {
+        "behind": ("passed", "failed"),
+        "idle": ("not-started", "passed"),
+        "lone": ("passed", "unverified"),
+    }
+    assert f"behind, {LAB}: was passed, now check failed." in printed
+    assert Progress(behind).file.read_bytes() == before
+    assert "runs their code" in " ".join(command(capsys, "class", "--help").out.replace("│", "").split())
+
+
+def test_regrading_checks_mystery_repairs_and_the_file_that_passed(tmp_path, capsys):
+    progress = learner(tmp_path / "one")
+    repaired, forged, untouched, faultless = map(draw_case, ("practice", 22, 35, 2))
+    scripts = {
+        case.seed: hand_out(case, progress.root / "mystery") / "train.py"
+        for case in (repaired, forged, untouched, faultless)
+    }
+    scripts[repaired.seed].write_text(repaired.repaired)
+    scripts[forged.seed].write_text("def train(shard, settings): return 0")
+    for case in (forged, untouched):
+        record_grade(progress, "passed", scripts[case.seed], case.slug)
+    elsewhere = progress.root / "second try.py"
+    elsewhere.write_text("def (")
+    record_grade(progress, "passed", elsewhere)
+
+    overview, _ = as_json(capsys, tmp_path, progress.root, "--regrade", "--device", "cpu")
+
+    labs = overview["learners"][0]["labs"]
+    assert {slug: (lab["claimed"], lab["state"]) for slug, lab in labs.items()} == {
+        "mystery-practice": ("not-started", "passed"),
+        "mystery-22": ("passed", "failed"),
+        "mystery-35": ("passed", "started"),
+        SLUG: ("passed", "failed"),
+    }
+    assert labs[SLUG]["feedback"].startswith("second try.py is not valid Python")
+
+
+def test_the_widget_follows_the_room(room):
+    switch, picture = hanglab.classroom(room, every=0.02).widget.children
+    try:
+        assert "3 learners, 1 stuck" in picture.value
+        Progress(room / "idle/hanglab-labs").record_hint(SLUG, 3)
+        deadline = time.monotonic() + 30
+        while "2 stuck" not in picture.value and time.monotonic() < deadline:
+            time.sleep(0.02)
+        assert "3 learners, 2 stuck" in picture.value
+    finally:
+        switch.value = False
