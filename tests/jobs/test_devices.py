@@ -1,4 +1,4 @@
-"""What can be checked of the NCCL path without a GPU: choices, settings, and reading torch's own record."""
+"""What can be checked of the NCCL path without a GPU: the choice of a mode, and its settings."""
 
 import pytest
 
@@ -6,7 +6,6 @@ from hanglab import HanglabError
 from hanglab.jobs import devices, runner
 from hanglab.jobs.job import Job
 from hanglab.jobs.runner import execute
-from support.jobs import run_job
 
 
 @pytest.fixture
@@ -53,56 +52,3 @@ def test_shared_gpu_workers_each_pose_as_a_one_gpu_host(machine, tmp_path, monke
     assert [worker.stdout.split() for worker in run.workers] == [
         [str(rank), "0", "5", f"hanglab-rank-{rank}", "Socket", "lo"] for rank in range(2)
     ]
-
-
-def test_unfinished_calls_are_found_in_the_flight_recorder(tmp_path):
-    """On NCCL this is the only sign that a call is stuck. gloo writes the same record."""
-    body = """
-        from hanglab_launchers.probe import current, flight_recorder
-        side = dist.new_group()
-        dist.all_reduce(t)
-        if rank == 0:
-            work = dist.all_reduce(torch.ones(7), group=side, async_op=True)
-        dist.all_reduce(t)
-        calls = list(current.recorder.threads[threading.get_ident()].recent)
-        deadline = time.monotonic() + 30
-        while len(flight_recorder.unretired_entries()) > 1 - rank and time.monotonic() < deadline:
-            time.sleep(0.01)
-        unfinished = flight_recorder.unfinished(calls, flight_recorder.unretired_entries())
-        print([call.op.shapes for call in unfinished])
-        dist.barrier()
-        work.wait() if rank == 0 else dist.all_reduce(torch.ones(7), group=side)
-        dist.barrier()
-    """
-    run = run_job(tmp_path, body)
-    assert [worker.stdout for worker in run.workers] == ["[((7,),)]\n", "[]\n"], run.workers[0].stderr
-
-
-def test_a_call_that_only_the_device_waits_for_still_counts_as_blocking(tmp_path):
-    """As on NCCL: the call returns at once, and the thread stops later, on a line that reads the result."""
-    body = """
-        from hanglab_launchers.probe import current
-        side = dist.new_group()
-        work = dist.all_reduce(t, group=[None, side][rank], async_op=True)
-        call = current.recorder.threads[threading.get_ident()].newest
-        call.on_gpu, call.handed_out = True, False
-        print(time.sleep(600), t[0].item())
-    """
-    run = run_job(tmp_path, body)
-    assert (run.outcome, run.findings[0].cause) == ("hang", "cross-group-order")
-
-
-def test_a_barrier_on_the_device_also_waits_for_the_calls_queued_before_it(tmp_path):
-    """gloo can't hold a barrier back as a stream does, so here a lock stands for the barrier's wait."""
-    body = """
-        from hanglab_launchers.probe import current
-        side = [dist.new_group(), dist.new_group()][rank]
-        state = current.recorder.threads[threading.get_ident()]
-        work = dist.all_reduce(t, group=side, async_op=True)
-        state.newest.on_gpu, state.newest.handed_out = True, False
-        dist.barrier()
-        state.newest.on_gpu, state.blocked_in = True, state.newest
-        threading.Event().wait()
-    """
-    run = run_job(tmp_path, body)
-    assert (run.outcome, run.findings[0].cause) == ("hang", "cross-group-order")

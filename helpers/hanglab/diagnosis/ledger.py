@@ -2,11 +2,11 @@
 
 import math
 import re
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable, Iterator
 from functools import cached_property
 
-from hanglab.diagnosis.streams import not_begun
+from hanglab.diagnosis.streams import Stage, stages
 from hanglab.messages import error_texts
 from hanglab.model.evidence import (
     CREATION_KINDS,
@@ -98,12 +98,17 @@ class Ledger:
         self.open_to_any: dict[Channel, Call] = {}
         self.takes_any: set[Channel] = set()
         self.abandoned: set[Group] = set()  # a rank survived a timeout there, and order is lost after it
-        self.not_begun = {worker.rank: not_begun(evidence, worker) for worker in evidence.workers}
         self._made: Counter[tuple[Group, int]] = Counter()
         self._posted: Counter[tuple[str, Channel]] = Counter()
         self._absent: dict[Hashable, tuple[int, ...]] = {}
+        queued = {worker.rank: stages(evidence, worker) for worker in evidence.workers}
+        self.not_begun = {
+            rank: {call.index for stage in of_rank for call in stage.calls}
+            for rank, of_rank in queued.items()
+        }
         for worker in evidence.workers:
             self._enter(worker)
+        self._play_streams({rank: of_rank for rank, of_rank in queued.items() if of_rank})
 
     def _enter(self, worker: Worker) -> None:
         rank, made = worker.rank, dict[Group, int]()
@@ -124,6 +129,31 @@ class Ledger:
         for group, count in made.items():
             self._made[group, rank] = count
         self._enter_tallies(rank, [*worker.tallies, *queued] if worker.tallies else [])
+
+    def _play_streams(self, queued: dict[int, deque[Stage]]) -> None:
+        """Lets each rank's queue advance past the calls that have found their partners."""
+        is_moving = True
+        while is_moving:
+            is_moving = False
+            for rank, of_rank in queued.items():
+                while of_rank and not any(map(self._lacks_partners, of_rank[0].gates)):
+                    is_moving = True
+                    for call in of_rank.popleft().calls:
+                        self.not_begun[rank].discard(call.index)
+                        if call.op.kind in P2P_KINDS:
+                            self._enter_message(call)
+                        elif is_collective(call.op):
+                            self.collectives[call.op.group][call.seq][rank] = call
+                            self._made[call.op.group, rank] = max(
+                                self.made(call.op.group, rank), call.seq + 1
+                            )
+
+    def _lacks_partners(self, call: Call) -> bool:
+        if call.op.kind in P2P_KINDS:
+            return bool(self._awaited_peers(call))
+        group = call.op.group
+        is_full = len(self.collectives[group].get(call.seq, ())) == len(group.members)
+        return not is_full and any(self._made[group, rank] <= call.seq for rank in group.members)
 
     def _enter_message(self, call: Call) -> None:
         if call.op.peer is None:
@@ -211,11 +241,41 @@ class Ledger:
             missing = self._awaited_peers(call)
         elif op.kind in CREATION_KINDS:
             missing = self._awaited_creators(group)
+        elif group in self.contested and self._is_cross_wired(call):
+            return None
         else:
             missing = self._awaited_members(call)
         if missing or group in self.contested or call.seq >= self._clash_for(op):
             return missing
         return None
+
+    def _is_cross_wired(self, call: Call) -> bool:
+        """Ranks connect by a group's name and their place in it. One rank for each place makes a group."""
+        group = call.op.group
+        places = [
+            theirs.members.index(rank)
+            for rank, creation in self.creations[group.epoch, group.name].items()
+            if len((theirs := creation.op.group).members) == len(group.members)
+            and self._made[theirs, rank] > call.seq
+        ]
+        return sorted(places) == list(range(len(group.members)))
+
+    @cached_property
+    def _users(self) -> set[tuple[Group, int]]:
+        used = [(call.op, call.rank) for worker in self.evidence.workers for call in worker.calls]
+        used += [(tally.op, worker.rank) for worker in self.evidence.workers for tally in worker.tallies]
+        return {
+            (op.group, rank) for op, rank in used if op.kind not in CREATION_KINDS and op.kind != "destroy"
+        }
+
+    def awaited_to_connect(self, group: Group) -> tuple[int, ...] | None:
+        """A group gets its communicator once every member has begun some call on it."""
+        return self._remember((group, "first"), group, lambda rank: (group, rank) not in self._users) or None
+
+    def skipped_by(self, group: Group) -> tuple[int, ...]:
+        """The ranks, members or not, that have made no group of this one's name."""
+        made = self.creations[group.epoch, group.name]
+        return tuple(rank for rank in range(self.evidence.world_size or 0) if rank not in made)
 
     def _clash_for(self, op: Operation) -> float:
         return self.first_clash.get(op.group, math.inf) if is_collective(op) else math.inf
@@ -236,7 +296,7 @@ class Ledger:
             group, group, lambda rank: rank not in made or made[rank].op.group is not group
         )
         if absent or group not in self.contested:
-            return absent
+            return absent or (self.skipped_by(group) if group.is_split else ())
         return tuple(rank for rank, call in made.items() if call.op.group in self.contested - {group})
 
     def _remember(self, key: Hashable, group: Group, is_absent: Callable[[int], bool]) -> tuple[int, ...]:

@@ -5,6 +5,8 @@ that is queued behind an unfinished one has not begun, and so can't be anybody's
 """
 
 import re
+from collections import deque
+from typing import NamedTuple
 
 from hanglab.diagnosis.explanation import innermost
 from hanglab.model.evidence import Call, Evidence, Worker
@@ -12,18 +14,32 @@ from hanglab.model.evidence import Call, Evidence, Worker
 _USES_STREAMS = re.compile(r"Stream\(|stream\(")
 
 
-def not_begun(evidence: Evidence, worker: Worker) -> set[int]:
-    """The indexes of this rank's calls that stand behind an unfinished call on their stream."""
-    fenced = [thread for thread in worker.threads if thread.fences]
-    if not fenced:
-        return set()
-    waits = {index for thread in fenced for index in thread.waits}
-    own = {call.index for call in worker.calls if call.index in waits and _on_plain_stream(evidence, call)}
-    behind: set[int] = set()
-    for thread in fenced:
-        if fences := [fence for index, fence in thread.fences if index in own]:
-            behind.update(index for index in thread.waits if index in own and index >= min(fences))
-    return behind
+class Stage(NamedTuple):
+    """Calls that begin only once `gates` have completed, and the stages before them have begun."""
+
+    gates: list[Call]
+    calls: list[Call]
+
+
+def stages(evidence: Evidence, worker: Worker) -> deque[Stage]:
+    """The rank's calls that stand behind a call which may be unfinished, in the order of their stream."""
+    fences = {index: fence for thread in worker.threads for index, fence in thread.fences}
+    found: deque[Stage] = deque()
+    if not fences:
+        return found
+    waits = {index for thread in worker.threads if thread.fences for index in thread.waits}
+    gates: list[Call] = []
+    for call in worker.pending:
+        if call.index not in waits or not _on_plain_stream(evidence, call):
+            continue
+        if passed := [gate for gate in gates if fences[gate.index] <= call.index]:
+            found.append(Stage(passed, []))
+            gates = [gate for gate in gates if gate not in passed]
+        if found:
+            found[-1].calls.append(call)
+        if call.index in fences:
+            gates.append(call)
+    return found
 
 
 def _on_plain_stream(evidence: Evidence, call: Call) -> bool:

@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from hanglab.diagnosis.failures.deaths import has_left, is_victim
 from hanglab.diagnosis.ledger import Ledger
@@ -14,6 +14,7 @@ from hanglab.model.evidence import P2P_KINDS, RECENT_CALLS, Call, Evidence, Thre
 from hanglab.model.report import Wait
 
 SETTLE = 0.35  # seconds without movement, as each rank's own sampler counts them
+LONGEST_CREATION = 10.0
 # An explicit timeout is left to expire if it is nearly due, or if the script seems ready for it.
 ALWAYS_AWAITED_TIMEOUT = 5.0
 HANDLED_TIMEOUT = 300.0
@@ -41,7 +42,7 @@ def blocked_calls(worker: Worker, ledger: Ledger) -> list[Blocked]:
             {call.index: call for call in worker.pending if call.index not in behind} if waiting else {}
         )
         found = (_first_blocked(ledger, [by_index[i] for i in t.waits if i in by_index], t) for t in waiting)
-        return list(filter(None, found))
+        return [_with_skippers(one, worker, ledger) for one in found if one]
     if not (worker.torn_down or is_victim(worker)) or has_left(worker):
         return []
     recent = worker.calls[-RECENT_CALLS:]
@@ -51,7 +52,20 @@ def blocked_calls(worker: Worker, ledger: Ledger) -> list[Blocked]:
     return [last] if last and (last.awaited is not None or failed) else []
 
 
+def _with_skippers(blocked: Blocked, worker: Worker, ledger: Ledger) -> Blocked:
+    """Backends connect a group's members in moments. One that takes far longer needs the other ranks too."""
+    op = blocked.call.op
+    is_overdue = op.kind == "new_group" and op.group.is_counted and worker.still_for >= LONGEST_CREATION
+    if blocked.awaited is None and is_overdue and (skippers := ledger.skipped_by(op.group)):
+        return replace(blocked, awaited=skippers)
+    return blocked
+
+
 def _first_blocked(ledger: Ledger, calls: Sequence[Call], thread: Thread | None) -> Blocked | None:
+    if thread and thread.is_connecting:
+        opener = next((call for call in calls if call.index == thread.waits[-1]), None)
+        if opener:
+            return Blocked(opener, ledger.awaited_to_connect(opener.op.group), thread)
     # DDP's earlier calls stay open in the record, so those made from the thread's present line come first.
     here = tuple(frame for frame in thread.stack if frame.user) if thread else ()
     for call in sorted(calls, key=lambda call: not (call.site.via and call.site.frames == here)):
@@ -90,7 +104,13 @@ def is_deadlocked(ledger: Ledger, blocked: Mapping[int, list[Blocked]], script: 
         return True
     if any(rank not in ledger.workers for rank in range(evidence.world_size or 0)):
         return False
-    return all(
+    # A rank that is destroying its groups has left, unless the others wait for it to join anew.
+    kinds = {one.call.op.kind for worker in living for one in blocked[worker.rank]}
+    if "destroy" in kinds and "init_process_group" not in kinds:
+        living = [
+            worker for worker in living if [one.call.op.kind for one in blocked[worker.rank]] != ["destroy"]
+        ]
+    return bool(living) and all(
         len(blocked[worker.rank]) == sum(thread.state == "waiting" for thread in worker.threads)
         and all(h.awaited is not None and not _may_expire(h, worker, script) for h in blocked[worker.rank])
         for worker in living

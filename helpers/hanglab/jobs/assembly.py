@@ -89,7 +89,7 @@ def launch_job(
         order = Order(
             task=task.name,
             parameters=task.parameters,
-            env=unprobed if task.name == RUN_DRIVER else probed(task.env, recording.node),
+            env=probed(task.env, recording.node) if job.is_probed and task.name != RUN_DRIVER else unprobed,
             cwd=(job.cwd or Path()).absolute(),
             warm=node.warm,
             shares_stdio=job.echo,

@@ -22,6 +22,7 @@ class Job:
     on_hang: Literal["stop", "report"] = "stop"
     env: Mapping[str, str] = field(default_factory=dict)
     uses_dns: bool = True  # if not, the ranks look names up in /etc/hosts alone
+    is_probed: bool = True  # if not, a cold job runs unobserved, as a baseline
     cwd: Path | None = None
     warm: bool = False
     echo: bool = False  # pass the job's output on to our own stdout and stderr

@@ -76,6 +76,12 @@ class Group:
     description: str | None = None  # "default_pg", a mesh dimension such as "mesh_tp", or the user's
     epoch: int = 0  # how many times init_process_group had been called before
     default: bool = False
+    is_split: bool = False  # from the default group, so that every rank takes part in making it
+
+    @property
+    def is_counted(self) -> bool:
+        """Named by torch's counter, and not by a hash of its members, which can be all digits too."""
+        return self.name.isdigit() and len(self.name) < 7
 
 
 @dataclass(frozen=True, slots=True)
@@ -125,6 +131,8 @@ class Thread:
     timeout: float | None = None  # given to wait() itself
     # For calls in `waits` that a GPU stream waits for: Call.index, and the first index issued after that.
     fences: tuple[tuple[int, int], ...] = ()
+    # The last of `waits` opens a batch, whose other calls follow once the group has its communicator.
+    is_connecting: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -62,13 +62,13 @@ class Decoder:
         return self._sites[text]
 
     def _group(self, row: list[Any], default_backend: str) -> Group:
-        name, packed, backend, description, epoch, default = row
+        name, packed, backend, description, epoch, default, *is_split = row
         members = range(*packed["range"]) if isinstance(packed, dict) else tuple(packed)
         key = (epoch, name, members)
         if key not in self._groups:
             described = None if description == "undefined" else description
             self._groups[key] = Group(
-                name, tuple(members), backend or default_backend, described, epoch, default
+                name, tuple(members), backend or default_backend, described, epoch, default, *is_split
             )
         return self._groups[key]
 

@@ -100,7 +100,7 @@ def _read_threads(worker: Worker, record: Json, events: dict[str, Json], sources
     if leaving and leaving["calls"] == count and worker.ended is not None and not worker.torn_down:
         worker.threads = [Thread("MainThread", "running", frames(leaving["stack"]))]
         worker.left_early = True
-    elif stack := _native_stack(record["native_stack"], sources):
+    elif not _was_waiting(status, count) and (stack := _native_stack(record["native_stack"], sources)):
         worker.threads = [Thread("MainThread", "running", stack)]
     elif status:
         # After a later call the sample is out of date, and only its stacks are worth keeping.
@@ -114,10 +114,21 @@ def _read_threads(worker: Worker, record: Json, events: dict[str, Json], sources
             worker.threads = [Thread("MainThread", "running", worker.calls[-1].site.frames)]
 
 
+def _was_waiting(status: Json | None, calls: int) -> bool:
+    """A sample says more of a waiting rank than the stack that an abort dumped."""
+    return bool(status and status["calls"] == calls and status["threads"] and status["threads"][0]["waits"])
+
+
 def _thread(row: Json) -> Thread:
     fences = tuple((call, fence) for call, fence in row.get("fences", ()))
     return Thread(
-        row["name"], row["state"], frames(row["stack"]), tuple(row["waits"]), row["timeout"], fences
+        row["name"],
+        row["state"],
+        frames(row["stack"]),
+        tuple(row["waits"]),
+        row["timeout"],
+        fences,
+        row.get("connecting", False),
     )
 
 

@@ -9,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from hanglab.model import phrases
-from hanglab.model.evidence import CREATION_KINDS, P2P_KINDS, Call, Group, Via
+from hanglab.model.evidence import CREATION_KINDS, P2P_KINDS, Call, Via
 from hanglab.model.report import Report
 from hanglab.views.console import as_text
 from hanglab.views.lanes import Gap, Layout, Row, lay_out, pairing
@@ -58,18 +58,13 @@ def _context(call: Call) -> list[str]:
     parts = [
         phrases.place(site.frames) if site.frames else None,
         wrapper and f"via {wrapper}",
-        f"as group #{op.group.name}" if op.kind == "new_group" and _is_numbered(op.group) else None,
+        f"as group #{op.group.name}" if op.kind == "new_group" and op.group.is_counted else None,
         None if own_group else f"on {phrases.group(op.group)}",
         f"step {call.step}"
         if call.step and site.via in (Via.DDP_BACKWARD, Via.FSDP2, Via.FSDP, Via.PIPELINE)
         else None,
     ]
     return [part for part in parts if part]
-
-
-def _is_numbered(group: Group) -> bool:
-    """Named by torch's counter, not by a hash of its members, which can be all digits too."""
-    return group.name.isdigit() and len(group.name) < 7
 
 
 def _trouble(call: Call, lane: Fold) -> tuple[str, str] | None:

@@ -10,7 +10,6 @@ import json
 import os
 import threading
 import time
-from collections import Counter
 from typing import Any, NamedTuple
 
 from . import layout
@@ -32,12 +31,15 @@ class Group:
         epoch: int,
         default: bool,
         timeout: float | None,
+        is_split: bool = False,
     ) -> None:
         self.members = members
         self.backend = backend
         self.name = name
         self.timeout = timeout
-        self.row = json.dumps([name, layout.pack_members(members), backend, description, epoch, default])
+        self.status_key: str | None = None
+        row = [name, layout.pack_members(members), backend, description, epoch, default]
+        self.row = json.dumps([*row, True] if is_split else row)
 
 
 class Operation(NamedTuple):
@@ -67,11 +69,20 @@ class Call:
     def __init__(self, index: int, seq: int, op: Operation, site: str, step: int, segment: int) -> None:
         self.index, self.seq, self.op, self.site, self.step = index, seq, op, site, step
         self.segment = segment
-        self.started = time.time()
+        self.started = time.time_ns()  # a whole number is quicker to write
         self.on_gpu = False
         self.fence: int | None = None  # on the GPU, calls from this index on can't start before it ends
         self.handed_out = False  # the script holds its Work, so it blocks only in an explicit wait
         self.done = False
+
+
+class _Series:
+    """The calls of one operation from one site. It holds what they share, so that each costs one look-up."""
+
+    __slots__ = ("channel", "ids", "tally")
+
+    def __init__(self, channel: list[int], tally: list[int], ids: str) -> None:
+        self.channel, self.tally, self.ids = channel, tally, ids  # the first two are shared counters
 
 
 class CallLog:
@@ -79,19 +90,25 @@ class CallLog:
         self.count = 0
         self._folder = folder
         self._lock = threading.RLock()  # reentrant: a signal handler or __del__ may make a call
-        self._counts: Counter[Any] = Counter()
-        self._tallies: Counter[tuple[Operation, str]] = Counter()
+        self._counts: dict[Any, list[int]] = {}
+        self._tallies: dict[tuple[Operation, str], list[int]] = {}
+        self._series: dict[tuple[Operation, str], _Series] = {}  # like the ids, for this segment
         self._ids: dict[Any, int] = {}
         self._segment = 0
         self._file = self._open()
 
     def begin(self, op: Operation, site: str, step: int) -> Call:
         with self._lock:
-            if self.count and self.count % SEGMENT_CALLS == 0:
+            index = self.count
+            if index % SEGMENT_CALLS == 0 and index:
                 self._rotate()
-            call = Call(self.count, self._next_seq(op, site), op, site, step, self._segment)
+            series = self._series.get((op, site)) or self._new_series(op, site)
+            seq = series.channel[0]
+            series.channel[0] += 1
+            series.tally[0] += 1
+            call = Call(index, seq, op, site, step, self._segment)
             self.count += 1
-            self._write_call("call", call)
+            self._write(f'["call",{index},{seq},{series.ids},{call.started}e-9,{step}]\n')
         return call
 
     def finish(self, call: Call, source: int | None = None) -> None:
@@ -100,11 +117,11 @@ class CallLog:
         call.done = True
         with guarded, self._lock:
             if source is not None:
-                resolved = call.op._replace(peer=source)
-                seq = self._next_seq(resolved, call.site)
-                op, site = self._op_id(resolved), self._id("site", call.site, call.site)
-                self._write(f'["source",{call.index},{source},{seq},{op},{site}]\n')
-            self._write(f'["done",{call.index},{time.time():.6f}]\n')
+                series = self._new_series(call.op._replace(peer=source), call.site)
+                self._write(f'["source",{call.index},{source},{series.channel[0]},{series.ids}]\n')
+                series.channel[0] += 1
+                series.tally[0] += 1
+            self._write(f'["done",{call.index},{time.time_ns()}e-9]\n')
 
     def fail(self, call: Call, error: BaseException) -> None:
         call.done = True
@@ -117,19 +134,19 @@ class CallLog:
         with self._lock:
             if call.segment != self._segment:
                 call.segment = self._segment
-                self._write_call("again", call)
+                ids = self._ids_of(call.op, call.site)
+                self._write(f'["again",{call.index},{call.seq},{ids},{call.started}e-9,{call.step}]\n')
 
-    def _next_seq(self, op: Operation, site: str) -> int:
-        if len(self._tallies) >= MOST_TALLIES and (op, site) not in self._tallies:
-            op, site = Operation(op.kind, op.group, peer=op.peer, tag=op.tag % layout.TAG_SLOTS), NO_SITE
-        self._tallies[op, site] += 1
-        channel = op.channel()
-        self._counts[channel] += 1
-        return self._counts[channel] - 1
+    def _new_series(self, op: Operation, site: str) -> _Series:
+        tallied = op, site
+        if len(self._tallies) >= MOST_TALLIES and tallied not in self._tallies:
+            tallied = Operation(op.kind, op.group, peer=op.peer, tag=op.tag % layout.TAG_SLOTS), NO_SITE
+        channel, tally = self._counts.setdefault(op.channel(), [0]), self._tallies.setdefault(tallied, [0])
+        series = self._series[op, site] = _Series(channel, tally, self._ids_of(op, site))
+        return series
 
-    def _write_call(self, kind: str, call: Call) -> None:
-        op, site = self._op_id(call.op), self._id("site", call.site, call.site)
-        self._write(f'["{kind}",{call.index},{call.seq},{op},{site},{call.started:.6f},{call.step}]\n')
+    def _ids_of(self, op: Operation, site: str) -> str:
+        return f"{self._op_id(op)},{self._id('site', site, site)}"
 
     def _op_id(self, op: Operation) -> int:
         if (known := self._ids.get(op)) is not None:
@@ -151,12 +168,15 @@ class CallLog:
     def _rotate(self) -> None:
         self._segment += 1
         self._ids.clear()
+        self._series.clear()
         with guarded:
             previous, self._file = self._file, self._open()
             os.close(previous)
             if self._segment > 2:
                 os.unlink(self._path(self._segment - 2))
-        rows = [[self._op_id(op), self._id("site", site, site), n] for (op, site), n in self._tallies.items()]
+        rows = [
+            [self._op_id(op), self._id("site", site, site), n] for (op, site), [n] in self._tallies.items()
+        ]
         self._write(json.dumps(["tallies", rows]) + "\n")
 
     def _write(self, line: str) -> None:

@@ -12,9 +12,9 @@ import threading
 from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import ref
 
-from . import current, operations
+from . import current, flight_recorder, operations
 from .call_log import Call, Group, Operation
 from .guard import guarded
 from .recorder import Recorder, ThreadState
@@ -28,7 +28,7 @@ _METHODS_RETURNING_WORK = (
 )  # fmt: skip
 
 # Weak, because a Work keeps its tensors alive.
-_calls_by_work: WeakKeyDictionary[Any, Call] = WeakKeyDictionary()
+_calls_by_work: dict[ref[Any], list[Call]] = {}
 _libraries: list[Any] = []  # kernels stay registered only as long as their library lives
 
 
@@ -42,6 +42,8 @@ def install(c10d: Any) -> None:
     for method in _METHODS_RETURNING_WORK:
         if hasattr(c10d.ProcessGroup, method):
             _wrap(torch, c10d.ProcessGroup, method, _handing_out)
+    _wrap(torch, c10d.ProcessGroup, "_start_coalescing", _starting_batch)
+    _wrap(torch, c10d.ProcessGroup, "_end_coalescing", _ending_batch)
     _wrap(torch, c10d.Work, "wait", _waiting)
     _wrap(torch, c10d.Work, "get_future", _taking_future)
     _wrap(torch, torch._C.Future, "wait", _awaiting_future)
@@ -68,42 +70,47 @@ def _hidden_from_compiler(torch: Any, function: Any) -> Any:
 def _register_kernel(c10d: Any, operator: str) -> None:
     torch = c10d.torch
     overload = getattr(torch.ops.c10d, operator).default
-    names = [argument.name for argument in overload._schema.arguments]
+    reader = operations.Reader(operator, [argument.name for argument in overload._schema.arguments])
     below = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
-    unbox = c10d.ProcessGroup.unbox
-
-    def begin(recorder: Recorder, given: dict[str, Any]) -> tuple[Call, ThreadState] | None:
-        tensors = operations.tensors_of(operator, given)
-        group = _group(c10d, recorder, unbox(given["process_group"]))
-        # Meta tensors mean that a compiler is tracing; nothing is sent.
-        if not group or not tensors or tensors[0].is_meta:
-            return None
-        call, state = recorder.begin(operations.describe(operator, given, tensors, group))
-        call.on_gpu = operations.uses_nccl(group, tensors)
-        if call.on_gpu and not given.get("async_op", True):
-            call.fence = call.index + 1
-        return call, state
+    redispatch, unbox = overload.redispatch, c10d.ProcessGroup.unbox
 
     def kernel(keys: Any, *args: Any) -> Any:
-        recorder, begun = current.recorder, None
-        with guarded:
-            begun = recorder and begin(recorder, dict(zip(names, args)))  # noqa: B905 (defaults are left off)
-        if not recorder or not begun:
-            return overload.redispatch(keys & below, *args)
-        call, state = begun
+        recorder, call = current.recorder, None
+        if recorder:
+            with guarded:
+                process_group, tensors = unbox(args[reader.group_at]), reader.tensors(args)
+                # Meta tensors mean that a compiler is tracing; nothing is sent.
+                if tensors and not tensors[0].is_meta and (group := _group(c10d, recorder, process_group)):
+                    on_gpu = operations.uses_nccl(group, tensors)
+                    call, state = recorder.begin(reader.operation(args, tensors, group))
+                    state.is_issuing = True
+                    if on_gpu:
+                        _note_queued(call, state, reader.is_async(args))
+                        if not call.seq:
+                            group.status_key = flight_recorder.status_key(process_group, tensors[0].device)
+        if not recorder or not call:
+            return redispatch(keys & below, *args)
         try:
-            result = overload.redispatch(keys & below, *args)
+            result = redispatch(keys & below, *args)
         except Exception as error:
             recorder.log.fail(call, error)
             raise
         finally:
-            state.blocked_in = None
-        if result is None:
+            state.blocked_in, state.is_issuing = None, False
+        if result is None and not call.on_gpu:
             recorder.log.finish(call)
         return result
 
     # BackendSelect is in every call's key set, even in inference mode.
     _libraries[0].impl(operator, _hidden_from_compiler(torch, kernel), "BackendSelect", with_keyset=True)
+
+
+def _note_queued(call: Call, state: ThreadState, is_async: bool) -> None:
+    call.on_gpu = True
+    if state.batch is not None:
+        state.batch.append(call)
+    elif not is_async:
+        call.fence = call.index + 1
 
 
 def _group(c10d: Any, recorder: Recorder, process_group: Any) -> Group | None:
@@ -127,32 +134,64 @@ def _handing_out(method: Any) -> Any:
         state = current.recorder.threads[threading.get_ident()]
         state.newest = None
         work = method(*args, **kwargs)
-        call: Call | None = state.newest
-        if call and work is not None:
-            with guarded:
-                call.handed_out = True
-                _calls_by_work[work] = call
+        if state.newest and work is not None:
+            _hand_out(work, [state.newest])
         return work
 
     return issue
 
 
-def _call_of(work: Any) -> Call | None:
+def _starting_batch(method: Any) -> Any:
+    def start(*args: Any, **kwargs: Any) -> Any:
+        if current.recorder:
+            current.recorder.threads[threading.get_ident()].batch = []
+        return method(*args, **kwargs)
+
+    return start
+
+
+def _ending_batch(method: Any) -> Any:
+    """NCCL starts a batch only here, may block to connect to the peers, and gives one Work for it."""
+
+    def end(*args: Any, **kwargs: Any) -> Any:
+        state = current.recorder.threads[threading.get_ident()] if current.recorder else ThreadState()
+        calls = state.batch or []
+        state.blocked_in = calls[-1] if calls else None
+        try:
+            work = method(*args, **kwargs)
+        finally:
+            state.blocked_in = state.batch = None
+        if calls and work is not None:
+            _hand_out(work, calls)
+        return work
+
+    return end
+
+
+def _hand_out(work: Any, calls: list[Call]) -> None:
+    with guarded:
+        for call in calls:
+            call.handed_out = True
+        _calls_by_work[ref(work, _calls_by_work.pop)] = calls
+
+
+def _calls_of(work: Any) -> list[Call]:
     try:
-        return _calls_by_work.get(work)
+        return _calls_by_work.get(ref(work)) or []
     except TypeError:  # the script's own kind of Work, which has no hash
-        return None
+        return []
 
 
 def _waiting(method: Any) -> Any:
     def wait(work: Any, *args: Any, **kwargs: Any) -> Any:
-        recorder, call = current.recorder, _call_of(work)
-        if not recorder or not call:
+        recorder, calls = current.recorder, _calls_of(work)
+        if not recorder or not calls:
             return method(work, *args, **kwargs)
-        state = recorder.threads[threading.get_ident()]
-        limit = args[0] if args else kwargs.get("timeout")
-        state.timeout = (limit.total_seconds() if isinstance(limit, timedelta) else limit) or None
-        state.blocked_in = call
+        state, call = recorder.threads[threading.get_ident()], calls[-1]
+        if args or kwargs:
+            limit = args[0] if args else kwargs.get("timeout")
+            state.timeout = (limit.total_seconds() if isinstance(limit, timedelta) else limit) or None
+        outer_batch, state.batch, state.blocked_in = state.batch, calls, call
         try:
             result = method(work, *args, **kwargs)
         except Exception as error:
@@ -160,11 +199,13 @@ def _waiting(method: Any) -> Any:
             raise
         finally:
             state.blocked_in = state.timeout = None
+            state.batch = outer_batch
             recorder.waits_ended += 1
         if call.on_gpu:
-            call.handed_out = False  # only the stream waits, and the call may be far from done
-            call.fence = call.fence or recorder.log.count
-        elif call.op.kind == "recv" and call.op.peer is None:
+            for call in calls:
+                call.handed_out = False  # only the stream waits, and the call may be far from done
+                call.fence = call.fence or recorder.log.count
+        elif call.op.peer is None and call.op.kind == "recv":
             with guarded:
                 recorder.log.finish(call, source=call.op.group.members[work._source_rank()])
         else:
@@ -176,7 +217,7 @@ def _waiting(method: Any) -> Any:
 
 def _taking_future(method: Any) -> Any:
     def get_future(work: Any) -> Any:
-        if call := _call_of(work):
+        for call in _calls_of(work):
             call.handed_out = False
         return method(work)
 
@@ -198,13 +239,20 @@ def _awaiting_future(method: Any) -> Any:
 
 
 def _destroying(method: Any) -> Any:
+    """torch shuts the default group down last, and any group before it may block."""
+
     def shutdown(process_group: Any) -> Any:
         recorder = current.recorder
         with guarded:
-            if recorder and (group := recorder.groups.get("0")) and process_group.group_desc == "default_pg":
-                call, state = recorder.begin(Operation("destroy", group))
-                state.blocked_in = None
-                recorder.log.finish(call)
+            if recorder and not recorder.destroying and (group := recorder.groups.get("0")):
+                caller = sys._getframe(1)
+                is_torch = caller.f_code.co_name == "destroy_process_group"
+                if (
+                    caller.f_locals.get("pg", process_group) if is_torch else process_group
+                ).group_desc == "default_pg":
+                    recorder.destroying, state = recorder.begin(Operation("destroy", group))
+                    state.blocked_in = None
+                    recorder.log.finish(recorder.destroying)
         return method(process_group)
 
     return shutdown

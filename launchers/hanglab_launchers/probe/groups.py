@@ -71,8 +71,17 @@ def _begin_creation(c10d: Any, given: dict[str, Any]) -> tuple[Recorder | None, 
     if c10d.is_initialized():
         if not recorder:
             return None, None
+        parent = c10d._get_default_group()
+        is_split = bool(parent.bound_device_id and c10d._get_split_source(parent))
         group = Group(
-            name, members, backend, given.get("group_desc"), recorder.epoch, False, _seconds(timeout)
+            name,
+            members,
+            backend,
+            given.get("group_desc"),
+            recorder.epoch,
+            False,
+            _seconds(timeout),
+            is_split,
         )
         call, _ = recorder.begin(Operation("new_group", group, timeout=group.timeout))
     else:
@@ -97,6 +106,7 @@ def _join(c10d: Any, rank: int, world_size: int, address: str | None) -> Recorde
         flight_recorder.switch_on()
         recorder.epoch += 1
         recorder.groups.clear()
+        recorder.destroying = None
         recorder.life(
             "joining",
             rank=rank,

@@ -32,17 +32,49 @@ OPERATORS = {
     "recv_": ("recv", "tensors"),
     "recv_any_source_": ("recv", "tensors"),
 }
+MOST_REMEMBERED = 1000
 REDUCE_OPS = ("sum", "avg", "product", "min", "max", "band", "bor", "bxor", "premul_sum")
 
 
-def tensors_of(operator: str, given: dict[str, Any]) -> list[Any]:
-    value = given[OPERATORS[operator][1]]
-    if not isinstance(value, list):
-        return [value]
-    return value[0] if value and isinstance(value[0], list) else value
+class Reader:
+    """Reads one operator's arguments. It runs for every call, so it remembers what it has read."""
+
+    def __init__(self, operator: str, names: list[str]) -> None:
+        self.group_at = names.index("process_group")
+        self._operator, self._names = operator, names
+        self._tensors_at = names.index(OPERATORS[operator][1])
+        self._has_reduce_op = "reduce_op" in names
+        self._rest_at = self.group_at + 1 + self._has_reduce_op
+        self._async_at = names.index("async_op") if "async_op" in names else len(names)
+        self._is_plain = OPERATORS[operator][0] not in ("all_to_all", "barrier", "monitored_barrier")
+        self._known: dict[Any, Operation] = {}
+
+    def tensors(self, args: tuple[Any, ...]) -> list[Any]:
+        value = args[self._tensors_at]
+        if type(value) is not list:
+            return [value]
+        return value[0] if value and type(value[0]) is list else value
+
+    def is_async(self, args: tuple[Any, ...]) -> bool:
+        return bool(args[self._async_at]) if self._async_at < len(args) else True
+
+    def operation(self, args: tuple[Any, ...], tensors: list[Any], group: Group) -> Operation:
+        reduce_op = _reduce_op(args[self.group_at + 1]) if self._has_reduce_op else None
+        first, rest, key = tensors[0], args[self._rest_at :], None
+        if self._is_plain and len(tensors) == 1:
+            key = group, first.shape, first.dtype, first.is_cuda, reduce_op, rest
+            if known := self._known.get(key):
+                return known
+        given = dict(zip(self._names, args))  # noqa: B905 (defaults are left off)
+        op = _describe(self._operator, given, tensors, group, reduce_op)
+        if key and len(self._known) < MOST_REMEMBERED and given.get("sparse_indices") is None:
+            self._known[key] = op
+        return op
 
 
-def describe(operator: str, given: dict[str, Any], tensors: list[Any], group: Group) -> Operation:
+def _describe(
+    operator: str, given: dict[str, Any], tensors: list[Any], group: Group, reduce_op: str | None
+) -> Operation:
     kind = OPERATORS[operator][0]
     milliseconds = given.get("timeout", -1)
     timeout = milliseconds / 1000 if milliseconds > 0 else group.timeout
@@ -61,7 +93,6 @@ def describe(operator: str, given: dict[str, Any], tensors: list[Any], group: Gr
         tag = 0 if uses_nccl(group, tensors) else given["tag"]  # NCCL ignores tags
         return Operation(kind, group, shapes, dtype, peer=peer, tag=tag, timeout=timeout)
 
-    reduce_op = _reduce_op(given["reduce_op"]) if "reduce_op" in given else None
     return Operation(kind, group, shapes, dtype, _global_rank(group, given.get("root_rank")), reduce_op,
                      timeout=timeout)  # fmt: skip
 

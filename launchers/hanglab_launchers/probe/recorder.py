@@ -35,7 +35,9 @@ class ThreadState:
         self.blocked_in: Call | None = None
         self.timeout: float | None = None
         self.awaits_future = False
+        self.is_issuing = False  # `blocked_in` has not returned yet, as against being waited for
         self.newest: Call | None = None
+        self.batch: list[Call] | None = None  # the calls that are being coalesced
         self.recent: deque[Call] = deque(maxlen=RECENT_CALLS)
 
 
@@ -52,6 +54,7 @@ class Recorder:
         self.steps = Steps()
         self.waits_ended = 0
         self.sampling = threading.Lock()
+        self.destroying: Call | None = None
         self._sites: dict[Any, str] = {}
         self._has_raised = False
         self._lost_threads = 0
@@ -107,7 +110,7 @@ class Recorder:
     def begin(self, op: Operation) -> tuple[Call, ThreadState]:
         """Record a call, and mark this thread as blocked in it."""
         ident = owner = threading.get_ident()
-        tops: list[FrameType | None] = [sys._getframe(1)]
+        tops: list[FrameType | None] = [sys._getframe(2)]  # our caller is the probe's too
         if ident != self._main_thread and ident not in python_threads():
             # CUDA backward runs on a native thread. The line that matters is the one that called it.
             owner = self._main_thread

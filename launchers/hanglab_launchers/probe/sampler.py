@@ -98,4 +98,5 @@ class _Sampler:
             "waits": [call.index for call in sample.waits],
             "fences": [[call.index, call.fence] for call in sample.waits if call.fence],
             "timeout": sample.timeout,
+            "connecting": sample.is_connecting,
         }

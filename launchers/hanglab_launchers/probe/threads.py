@@ -27,6 +27,7 @@ class Sample:
         self.state = "running"
         self.waits: list[Call] = []
         self.timeout: float | None = None
+        self.is_connecting = False
 
 
 class ThreadSorter:
@@ -57,8 +58,12 @@ class ThreadSorter:
         state = self._recorder.threads.get(sample.ident) or ThreadState()
         if call := state.blocked_in:
             # A barrier on the GPU also waits for whatever was queued before it.
+            own = [*(state.batch or ()), call] if not state.is_issuing else [call]
             queued = _queued_on_gpu(state) if frozen and call.on_gpu else []
-            sample.waits, sample.timeout = [*(one for one in queued if one is not call), call], state.timeout
+            sample.waits, sample.timeout = list(dict.fromkeys([*queued, *own])), state.timeout
+            sample.is_connecting = state.is_issuing and _is_in_a_batch(sample, state)
+        elif frozen and _is_in(sample, "destroy_process_group"):
+            sample.waits = [*_unfinished_at_destroy(state), *filter(None, [self._recorder.destroying])]
         elif frozen:
             sample.waits = _implicit_waits(sample, state, idle)
         if sample.waits:
@@ -69,26 +74,34 @@ class ThreadSorter:
             sample.state = "bystander"
 
 
+def _is_in(sample: Sample, function: str) -> bool:
+    codes = (frame.f_code for frame in sample.stack)
+    return any(code.co_name == function and frames.torch_part(code.co_filename) for code in codes)
+
+
+def _is_in_a_batch(sample: Sample, state: ThreadState) -> bool:
+    return state.batch is not None or _is_in(sample, "batch_isend_irecv")
+
+
+def _unfinished_at_destroy(state: ThreadState) -> list[Call]:
+    """It waits for the calls that the script never waited for, too."""
+    recent = list(state.recent.copy())
+    on_cpu = [call for call in recent if not call.done and not call.on_gpu]
+    return on_cpu + [call for call in flight_recorder.unfinished(recent) if not call.done]
+
+
 def _implicit_waits(sample: Sample, state: ThreadState, idle: bool) -> list[Call]:
     top = sample.stack[0]
     part = frames.torch_part(top.f_code.co_filename)
-    destroying = top.f_code.co_name == "destroy_process_group"
-    open_calls = [
-        call for call in state.recent.copy() if not call.done and (destroying or not call.handed_out)
-    ]
+    open_calls = [call for call in state.recent.copy() if not call.done and not call.handed_out]
     if any(call.on_gpu for call in open_calls):
         # The host blocks wherever it next needs a result, and CUDA usually spins while it does.
-        if not (part or not idle or _READS_THE_GPU.search(_line(top))):
-            return []
-        stuck = _queued_on_gpu(state)
-        if stuck or top.f_code.co_name != "_coalescing_manager":
-            return stuck
-        return open_calls  # a batch of messages connects to its peers before it is queued
+        return _queued_on_gpu(state) if part or not idle or _READS_THE_GPU.search(_line(top)) else []
     return open_calls if idle and (state.awaits_future or part.startswith(_NATIVE_WAITS)) else []
 
 
 def _queued_on_gpu(state: ThreadState) -> list[Call]:
-    unfinished = flight_recorder.unfinished(list(state.recent.copy()), flight_recorder.unretired_entries())
+    unfinished = flight_recorder.unfinished(list(state.recent.copy()))
     return [call for call in unfinished if not call.done and not call.handed_out]
 
 

@@ -14,7 +14,11 @@ from hanglab.model.report import Wait
 
 
 def _busy(analysis: Analysis) -> list[Worker]:
-    waiting = {rank for wait in analysis.waits for rank in wait.ranks}
+    """A rank counts if it is not waiting, or if others wait for it while its own calls lack nothing."""
+    awaited = {rank for wait in analysis.waits for rank in wait.waits_for}
+    waiting = {
+        rank for wait in analysis.waits for rank in wait.ranks if wait.waits_for or rank not in awaited
+    }
     return [
         worker
         for worker in analysis.evidence.workers
@@ -54,7 +58,7 @@ def explain_straggler(analysis: Analysis) -> Explanation | None:
     waiting = {rank for wait in waits for rank in wait.ranks}
     awaited = {rank for wait in waits for rank in wait.waits_for}
     late = [worker for worker in busy if worker.rank in awaited]
-    if not late and not _unseen(analysis):
+    if not late and not _unseen(analysis) and all(map(timed_out, analysis.failed)):
         late = [worker for worker in busy if worker.ended is None]
     if not late:
         return None
@@ -71,7 +75,11 @@ def explain_straggler(analysis: Analysis) -> Explanation | None:
         message += ", and no other rank was waiting."
     lines = [f"{phrases.ranks(ranks)}: {place}" for place, ranks in places.items()] + _described(analysis)
     stacks = _stacks(waits) | {worker.rank: _busy_stack(worker) for worker in late}
-    return explain(Cause.STRAGGLER, message, who, stacks, lines)
+    is_inferred = any(not one.raised and not timed_out(one) for one in analysis.failed)
+    if is_inferred:
+        aborted = phrases.ranks(one.rank for one in analysis.failed)
+        lines.append(f"{aborted} aborted during the wait, as NCCL's watchdog does at its timeout")
+    return explain(Cause.STRAGGLER, message, who, stacks, lines, certain=not is_inferred)
 
 
 def explain_late_arrival(ledger: Ledger) -> Explanation | None:

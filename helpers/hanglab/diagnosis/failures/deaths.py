@@ -12,6 +12,7 @@ from hanglab.model.evidence import Evidence, Raised, Worker
 
 _COMMUNICATING_CODE = re.compile(r"/torch/(distributed/|nn/parallel/|autograd/|futures/|_ops\.py)")
 LONGEST_MESSAGE = 240
+SHORTEST_WATCHDOG = 1.0  # seconds; the watchdog reports a GPU's own error sooner than this
 
 
 def has_failed(worker: Worker) -> bool:
@@ -32,10 +33,20 @@ def is_victim(worker: Worker) -> bool:
         return False
     if worker.raised and lost_a_peer(worker.raised):
         return True
-    if worker.exit_code == -signal.SIGABRT and lines.WORK_TIMEOUT.search(worker.stderr):
+    if _was_ended_by_watchdog(worker):
         return True
     last = next((call for call in reversed(worker.calls) if call.op.kind != "destroy"), None)
     return bool(last and last.error and error_texts.LOST_A_PEER.search(last.error))
+
+
+def _was_ended_by_watchdog(worker: Worker) -> bool:
+    """Where its output was not recorded, an abort in the middle of a long wait is the sign."""
+    if worker.exit_code != -signal.SIGABRT and not worker.vanished:
+        return False
+    if lines.WORK_TIMEOUT.search(worker.stderr):
+        return True
+    was_waiting = worker.still_for >= SHORTEST_WATCHDOG and any(one.waits for one in worker.threads)
+    return was_waiting and not worker.vanished and not lines.NATIVE.search(worker.stderr)
 
 
 def lost_a_peer(error: Raised) -> bool:

@@ -152,6 +152,17 @@ def wire_mismatch(log: Log) -> Finding | None:
             facts,
             likely=True,
         )
+    if facts := log.all(lines.ADAPTER_COUNTS_DIFFER):
+        return cite(
+            Cause.TRANSPORT_MISMATCH,
+            f"NCCL found {facts[0]['least']} adapters on some hosts and {facts[0]['most']} on others.",
+            facts,
+            fix="Find the host whose adapter is down with ibstat, or give every host the same NCCL_IB_HCA.",
+        )
+    if facts := log.unrecovered(log.all(lines.RAS_VERSIONS_DIFFER)):
+        ours, theirs, peer = (facts[0][name] for name in ("ours", "theirs", "peer"))
+        message = f"NCCL{on(facts)} is version {ours}, and its peer {peer} has {theirs}."
+        return cite(Cause.NCCL_VERSION_MISMATCH, f"{message} All ranks need the same one.", facts)
     if facts := log.all(lines.BOOTSTRAP_TRUNCATED):
         return cite(
             Cause.NCCL_VERSION_MISMATCH,

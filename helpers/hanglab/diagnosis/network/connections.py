@@ -15,11 +15,19 @@ RETRIES_EXCEEDED, FLUSHED = "12", "5"
 
 
 def failed_connections(log: Log) -> list[Fact]:
-    """Those that name an address come first. A retry that later succeeded is no failure."""
-    facts = log.all(lines.NCCL_CONNECT, lines.GLOO_CONNECT)
-    given_up = {fact for fact in facts if "retrying" not in fact.quote and "willRetry=1" not in fact.quote}
-    stuck = given_up | set(log.unrecovered(facts))
-    return sorted((fact for fact in facts if fact in stuck), key=lambda fact: not fact["address"])
+    """Those that name an address come first."""
+    facts = _not_overcome(log, log.all(lines.NCCL_CONNECT, lines.GLOO_CONNECT))
+    return sorted(facts, key=lambda fact: not fact["address"])
+
+
+def _not_overcome(log: Log, facts: list[Fact]) -> list[Fact]:
+    """A retry that later succeeded is no failure."""
+    stuck = set(log.unrecovered(facts))
+    return [
+        fact
+        for fact in facts
+        if fact in stuck or not ("retrying" in fact.quote or "willRetry=1" in fact.quote)
+    ]
 
 
 def owner(log: Log, address: str) -> str:
@@ -81,7 +89,7 @@ def infiniband_error(log: Log) -> Finding | None:
                 "fabric. If the job runs with NCCL_IB_DISABLE=1, the fabric is at fault."
             ),
         )
-    if facts := log.all(lines.QUEUE_PAIR_FAILED):
+    if facts := _not_overcome(log, log.all(lines.QUEUE_PAIR_FAILED)):
         return cite(
             Cause.INFINIBAND_ERROR,
             f"NCCL{on(facts)} could not connect an InfiniBand or RoCE queue pair: ibv_modify_qp failed with"

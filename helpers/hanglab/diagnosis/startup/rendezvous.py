@@ -18,6 +18,9 @@ _OF_THE_NETWORK = re.compile(
 
 
 def never_filled(log: Log) -> Finding | None:
+    if facts := [fact for fact in log.all(lines.SIZES_CLAIMED) if fact["size"] != fact["other"]]:
+        message = f"One rank gave a communicator {facts[0]['size']} members and another {facts[0]['other']}."
+        return cite(Cause.GROUP_CREATION_MISMATCH, message, facts, likely=True, ranks=())
     barriers = [
         fact for fact in log.unrecovered(log.all(lines.STORE_BARRIER)) if fact["joined"] != fact["size"]
     ]
