@@ -22,9 +22,11 @@ VERSIONS_REFUSED = signature(
     rf"rank (?P<other_rank>{RANK}) version (?P<other_code>\d{{5}})",
     failure=True,
 )
-WRONG_SOCKET_TYPE = signature("wrong type", r"socketFinalizeAccept: wrong type \d != \d", failure=True)
+WRONG_SOCKET_TYPE = signature(
+    "wrong type", r"socketFinalizeAccept(?: from \S{1,90})?: wrong type \d+ != \d+", failure=True
+)
 BOOTSTRAP_TRUNCATED = signature(
-    "truncated : received", r"Message truncated : received \d+ bytes instead of \d+", failure=True
+    "truncated : received", r"Message truncated : received \d+(?:,\d+)? bytes instead of \d+", failure=True
 )
 NCCL_MISMATCH = signature(
     "Mismatched collective",
@@ -50,10 +52,30 @@ COMPLETION_ERROR = signature(
 )
 # Other events, such as a port that comes back, are routine.
 ADAPTER_EVENT = signature(
-    "Got async event|async fatal event|async error event",
+    "Got async event|fatal async event|async fatal event|async error event",
     r"async (?:fatal |error )?event.{0,60}?: "
     r"(?P<event>port error|(?:local|device) (?:catastrophic|fatal) error)",
+    r"async fatal event(?: on .{1,200}?)?: (?P<event>[a-z][a-z\x20]{3,60})",
 )
 QUEUE_PAIR_FAILED = signature(
     "ibv_modify_qp", r"ibv_modify_qp failed with (?:error|\d+) (?P<reason>[a-z\x20]{1,40})"
+)
+
+
+RAS_VERSIONS_DIFFER = signature(
+    "version mismatch with remote",
+    r"NCCL version mismatch with remote peer (?P<peer>\S{1,90})"
+    r" \(local: (?P<ours>[\d.]+), remote (?P<theirs>[\d.]+)\)",
+)
+ADAPTER_COUNTS_DIFFER = signature(
+    "Detected mixed local",
+    r"Detected mixed local (?:Coll)?Net device counts across ranks"
+    r" \(min (?P<least>\d+), max (?P<most>\d+)\)\. Set",
+    failure=True,
+)
+SIZES_CLAIMED = signature(
+    "mismatch in rank count|mismatch in info from",
+    rf"Bootstrap Root : mismatch in (?:rank count from procs|info from procs, nranks)"
+    rf" (?P<size>{RANK}) (?::|vs) (?P<other>{RANK})",
+    failure=True,
 )
