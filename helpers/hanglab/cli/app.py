@@ -13,7 +13,7 @@ from hanglab.cli.run import run
 from hanglab.cli.show import show
 from hanglab.cli.start import reset, start
 from hanglab.cli.torchrun_options import RunCommand
-from hanglab.cli.verify import verify
+from hanglab.cli.verify import gpu_check, verify
 from hanglab.cli.watch import watch
 from hanglab.model.errors import HanglabError
 
@@ -32,6 +32,7 @@ app.command()(start)
 app.command("list")(list_labs)
 app.command()(check)
 app.command()(verify)
+app.command("gpu-check")(gpu_check)
 app.command()(reset)
 app.command(context_settings=_REST_IS_THEIRS, cls=RunCommand)(run)
 app.command(context_settings=_REST_IS_THEIRS)(watch)

@@ -42,7 +42,7 @@ def output_option(name: str, description: str) -> Any:
 
 def is_users_file(path: Path) -> bool:
     """Whether writing there would lose something other than an earlier result."""
-    if not path.is_file() or _is_stream(path):
+    if not path.is_file() or is_stream(path):
         return False
     with suppress(OSError), path.open("rb") as file:
         start = file.read(600)
@@ -77,7 +77,7 @@ def protect_from_job(outputs: Iterable[Path | None], command: Iterable[str]) -> 
                     raise _refusal(path, f"is named in {script}")
 
 
-def _is_stream(path: Path) -> bool:
+def is_stream(path: Path) -> bool:
     return str(path).startswith(("/dev/std", "/dev/fd/"))
 
 
@@ -94,7 +94,7 @@ def _refusal(path: Path, reason: str) -> HanglabError:
 def write_output(path: Path, text: str) -> None:
     data = text.encode(errors="backslashreplace")
     try:
-        if path.is_file() and not _is_stream(path):
+        if path.is_file() and not is_stream(path):
             # Written whole and then moved, since the nodes of one job may all write the same file.
             draft = path.resolve().with_name(f".{path.name}.{os.urandom(4).hex()}")
             with suppress(PermissionError):  # the file may be writable where its folder is not

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from hanglab.course import lab_jobs
 from hanglab.course.catalog import shipped
@@ -40,20 +40,27 @@ class Check:
     failures: int = 0
     seconds: float = 0.0
     folder: str | None = None  # the run folder of the first failure
+    is_due: bool = False  # skipped only for want of time
 
 
-def verify(specs: Sequence[LabSpec], options: Options) -> Iterator[Check]:
-    """Every check of every lab, as each finishes. One that fails does not stop the rest."""
+class Planned(NamedTuple):
+    lab: str
+    name: str
+    run: Callable[[], Check]
+
+
+def plan(specs: Sequence[LabSpec], options: Options) -> Iterator[Planned]:
+    """Every check of every lab."""
     fewest = min(variant.launch.ranks for spec in specs for variant in spec.variants.values())
     # A mode that can serve nothing is an error. One that only lacks GPUs for the larger jobs skips those.
     runner.choose_device(options.device, fewest)
     for spec in specs:
         for variant in spec.variants.values():
-            yield verify_variant(spec, variant, options)
+            yield Planned(spec.slug, variant.name, partial(verify_variant, spec, variant, options))
         # In a learner's folder, exercise.py is theirs to change and the solution may be withheld.
         original = shipped(spec) if progress_for(spec.folder) else spec
-        yield verify_exercise(original, options)
-        yield verify_solution(original, options)
+        yield Planned(spec.slug, EXERCISE_FILE, partial(verify_exercise, original, options))
+        yield Planned(spec.slug, SOLUTION_FILE, partial(verify_solution, original, options))
 
 
 def verify_variant(spec: LabSpec, variant: Variant, options: Options) -> Check:
