@@ -1,6 +1,6 @@
 """The engine's speed and size targets, each measured beside its baseline in one run.
 
-Usage: python benchmarks/engine.py [lab] [overhead] [step] [million] [many] [scale]
+Usage: python benchmarks/engine.py [lab] [overhead] [call] [step] [million] [many] [scale]
 With no name it runs them all. It exits 1 if a target is missed. Use a machine that is otherwise idle.
 """
 
@@ -73,14 +73,27 @@ def overhead() -> Iterator[Figure]:
     yield f"hanglab run {ours:.2f} s, torchrun {plain:.2f} s: {ours / plain:.2f}x", ours / plain <= 1.15
 
 
+def with_and_without(job: str, nproc: int, rounds: int) -> list[float]:
+    """What a job that times itself prints, under plain torchrun and under hanglab."""
+    launchers = (TORCHRUN, HANGLAB_RUN)
+    return in_turns(rounds, *(lambda one=one: float(output_of(one, nproc, JOBS / job)) for one in launchers))
+
+
+def call() -> Iterator[Figure]:
+    for nproc in (2, 1):
+        plain, probed = with_and_without("small_calls.py", nproc, 5)
+        figure = f"all_reduce, world size {nproc}: {probed * 1e6:.0f} µs probed, {plain * 1e6:.0f} µs plain"
+        yield f"{figure}: {probed / plain:.2f}x", probed / plain <= 1.5
+
+
 def step() -> Iterator[Figure]:
-    plain, probed = in_turns(
-        9,
-        lambda: float(output_of(TORCHRUN, 2, JOBS / "ddp_step.py")),
-        lambda: float(output_of(HANGLAB_RUN, 2, JOBS / "ddp_step.py")),
-    )
-    cost = probed / plain - 1
-    yield f"DDP step {probed * 1e3:.2f} ms probed, {plain * 1e3:.2f} ms plain: {cost:+.1%}", cost <= 0.03
+    for name, job, rounds, target in (("DDP", "ddp_step.py", 7, 0.02), ("FSDP2", "fsdp_step.py", 5, 0.05)):
+        plain, probed = with_and_without(job, 2, rounds)
+        cost = probed / plain - 1
+        yield (
+            f"{name} step {probed * 1e3:.2f} ms probed, {plain * 1e3:.2f} ms plain: {cost:+.1%}",
+            cost <= target,
+        )
 
 
 def million() -> Iterator[Figure]:
@@ -144,7 +157,9 @@ def widened(snapshot: str, ranks: int) -> str:
     return json.dumps(node)
 
 
-BENCHMARKS = {benchmark.__name__: benchmark for benchmark in (lab, overhead, step, million, many, scale)}
+BENCHMARKS = {
+    benchmark.__name__: benchmark for benchmark in (lab, overhead, call, step, million, many, scale)
+}
 
 
 def main(names: list[str]) -> int:
