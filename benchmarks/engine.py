@@ -73,27 +73,23 @@ def overhead() -> Iterator[Figure]:
     yield f"hanglab run {ours:.2f} s, torchrun {plain:.2f} s: {ours / plain:.2f}x", ours / plain <= 1.15
 
 
-def with_and_without(job: str, nproc: int, rounds: int) -> list[float]:
-    """What a job that times itself prints, under plain torchrun and under hanglab."""
-    launchers = (TORCHRUN, HANGLAB_RUN)
-    return in_turns(rounds, *(lambda one=one: float(output_of(one, nproc, JOBS / job)) for one in launchers))
+def cost(name: str, target: float, nproc: int, job: str, *args: str) -> Figure:
+    plain, low, ratio, high = json.loads(output_of(HANGLAB_RUN, nproc, JOBS / job, *args))
+    return (
+        f"{name}: {ratio:.3f}x of {plain * 1e6:,.0f} µs (quartiles {low:.3f} and {high:.3f})",
+        ratio <= target,
+    )
 
 
 def call() -> Iterator[Figure]:
-    for nproc in (2, 1):
-        plain, probed = with_and_without("small_calls.py", nproc, 5)
-        figure = f"all_reduce, world size {nproc}: {probed * 1e6:.0f} µs probed, {plain * 1e6:.0f} µs plain"
-        yield f"{figure}: {probed / plain:.2f}x", probed / plain <= 1.5
+    yield cost("all_reduce, two ranks", 1.5, 2, "small_calls.py")
+    yield cost("all_reduce, one rank", 1.5, 1, "small_calls.py")
+    yield cost("all_reduce, one rank on one core", 1.5, 1, "small_calls.py", "one-core")
 
 
 def step() -> Iterator[Figure]:
-    for name, job, rounds, target in (("DDP", "ddp_step.py", 7, 0.02), ("FSDP2", "fsdp_step.py", 5, 0.05)):
-        plain, probed = with_and_without(job, 2, rounds)
-        cost = probed / plain - 1
-        yield (
-            f"{name} step {probed * 1e3:.2f} ms probed, {plain * 1e3:.2f} ms plain: {cost:+.1%}",
-            cost <= target,
-        )
+    yield cost("DDP", 1.02, 2, "ddp_step.py")
+    yield cost("FSDP2", 1.05, 2, "fsdp_step.py")
 
 
 def million() -> Iterator[Figure]:
@@ -165,7 +161,7 @@ BENCHMARKS = {
 def main(names: list[str]) -> int:
     if unknown := set(names) - set(BENCHMARKS):
         sys.exit(f"There is no benchmark {', '.join(unknown)}. Choose from {', '.join(BENCHMARKS)}.")
-    os.environ.update(GLOO_SOCKET_IFNAME="lo", CUDA_VISIBLE_DEVICES="")
+    os.environ.update(GLOO_SOCKET_IFNAME="lo", CUDA_VISIBLE_DEVICES="", BENCHMARK_PID=str(os.getpid()))
     missed = False
     for name in names or BENCHMARKS:
         for figure, met in BENCHMARKS[name]():

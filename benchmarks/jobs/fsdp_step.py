@@ -1,10 +1,8 @@
-"""Prints the median time of a step of a 48-layer FSDP2 model, which makes three collectives a layer."""
-
-import statistics
-import time
+"""Times a step of a 48-layer FSDP2 model, which makes three collectives a layer."""
 
 import torch
 import torch.distributed as dist
+from switching import compare
 from torch import nn
 from torch.distributed.fsdp import fully_shard
 
@@ -16,15 +14,11 @@ fully_shard(model)
 optimizer = torch.optim.SGD(model.parameters(), lr=1e-3)
 batch = torch.randn(32, 256)
 
-times = []
-for _ in range(25):
-    start = time.perf_counter()
+
+def step() -> None:
     optimizer.zero_grad()
     model(batch).square().mean().backward()
     optimizer.step()
-    times.append(time.perf_counter() - start)
 
-if dist.get_rank() == 0:
-    print(statistics.median(times[5:]))
-dist.barrier()
-dist.destroy_process_group()
+
+compare(step, repeats=1, rounds=25)

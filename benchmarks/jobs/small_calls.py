@@ -1,21 +1,14 @@
-"""Prints the time of one small all_reduce."""
+"""Times one small all_reduce."""
 
-import statistics
-import time
+import os
+import sys
 
 import torch
 import torch.distributed as dist
+from switching import compare
 
-CALLS = 1000
-
+if "one-core" in sys.argv:  # gloo's own thread then needs no other core woken, which is most of a call's time
+    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
 dist.init_process_group("gloo")
 tensor = torch.zeros(4)
-rounds = []
-for _ in range(11):
-    start = time.perf_counter()
-    for _ in range(CALLS):
-        dist.all_reduce(tensor)
-    rounds.append((time.perf_counter() - start) / CALLS)
-if dist.get_rank() == 0:
-    print(statistics.median(rounds))
-dist.destroy_process_group()
+compare(lambda: dist.all_reduce(tensor), repeats=2000 if dist.get_world_size() == 1 else 200, rounds=15)
