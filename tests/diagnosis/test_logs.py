@@ -23,7 +23,10 @@ def test_fixture_gives_its_cause(case):
         assert (result.outcome, first.cause) == ("unknown", "too-little-evidence")
         assert [finding for finding in result.findings if finding.severity == "error"] == []
     else:
-        assert (first.cause, first.severity) == (case["cause"], "error")
+        assert (first.cause, first.severity) == (
+            case["cause"],
+            "warning" if first.cause == "stopped" else "error",
+        )
         assert first.evidence
         assert first.lab == ADVICE[first.cause].lab
     assert result.outcome == case["outcome"]
@@ -62,7 +65,28 @@ def test_every_rule_for_logs_fires_on_some_fixture():
     assert [place for place, rule in for_logs if not any(map(rule.find, analyses))] == []
 
 
-@pytest.mark.parametrize("case", [case for case in CASES if case["cause"]], ids=lambda case: case["file"])
+def test_no_host_is_invented_and_no_setting_is_advised_twice():
+    result = hanglab.explain(FOLDER / "glued_host_and_stale_advice.log")
+    assert [row.name for row in result.report.hosts] == ["node-a", "node-b"]
+    assert "NCCL_DEBUG=INFO" not in result.findings[0].fix
+    assert "NCCL_DEBUG=INFO" in hanglab.explain(FOLDER / "watchdog_all_agree.log").findings[0].fix
+
+
+def test_another_hosts_failure_counts_even_below_a_stop_or_above_its_victims_training():
+    failure = text_of("wrapped_dataloader.log")
+    victim = (
+        5 * "step 1 loss 1.0\n" + "RuntimeError: Connection closed by peer [192.0.2.1]:1\nTraining finished\n"
+    )
+    for log in (text_of("torchrun_told_to_stop.log") + failure, failure + victim):
+        result = hanglab.explain(text=log)
+        assert (result.outcome, result.findings[0].ranks) == ("crash", (1,))
+
+
+# A recorded job knows of a stop from the signal itself.
+FAULTS = [case for case in CASES if case["cause"] not in (None, "stopped")]
+
+
+@pytest.mark.parametrize("case", FAULTS, ids=lambda case: case["file"])
 def test_a_recorded_job_that_printed_the_log_gets_its_causes(case):
     evidence = Evidence(
         observed=PROBED | Observed.MESSAGES,

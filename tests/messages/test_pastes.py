@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import hanglab
 from hanglab.jobs import saved
 from hanglab.messages import scanner
-from hanglab.sources import log_files
+from hanglab.sources import log_files, unpacking
 from support.log_fixtures import CASES, gist, text_of
 
 TEXTS = {case["file"]: text_of(case["file"]) for case in CASES}
@@ -92,8 +92,8 @@ def test_where_the_blocks_are_cut_makes_no_difference(name, size, mangler):
     text = MANGLERS[mangler](f"step 1 loss 2.0\n{TEXTS[name]}" + "\n" * 20)
     whole = hanglab.explain(text=text).to_json()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(log_files, "SAMPLE", 8)
-        patch.setattr(log_files, "BLOCK", size)
+        patch.setattr(unpacking, "SAMPLE", 8)
+        patch.setattr(unpacking, "BLOCK", size)
         patch.setattr(scanner, "BATCH", size)
         assert hanglab.explain(text=text).to_json() == whole
 

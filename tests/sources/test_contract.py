@@ -10,13 +10,14 @@ from hanglab.diagnosis.rules import RULES
 from hanglab.model import evidence as model
 from hanglab.model.causes import Cause
 from hanglab.model.evidence import Observed, Via
-from hanglab.sources.log_files import from_paths
+from hanglab.sources.log_files import from_paths, from_text
 from hanglab.sources.logs import read_logs
 from hanglab.sources.run_folders import read_folders
 from hanglab.views.full_report import report_page, report_view
 from hanglab_launchers.probe import frames, layout
 from support.jobs import run_job
 from support.log_fixtures import FOLDER
+from support.recorder_dumps import Job, write
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 SKIPS = "if rank == 0:\n    dist.broadcast(t, 0)\ndist.barrier()\n"
@@ -27,12 +28,21 @@ if rank:
     raise KeyError("label")
 dist.barrier()
 """
+DUMPS = {rank: Job(2).dump(rank, (1 + rank) * [("0", "all_reduce")], 1) for rank in range(2)}
+STACKS = "".join(
+    f'Process {pid}: python a.py\nThread {pid} (idle): "MainThread"\n'
+    f"    {call} (torch/distributed/distributed_c10d.py:1)\n    main (a.py:{pid})\n"
+    for pid, call in ((7, "barrier"), (8, "broadcast"))
+)
 SOURCES = {
     "a stored run": lambda folder: read_folders([FIXTURES / "run-format-1"]),
     "a live run": lambda folder: read_folders([run_job(folder, SKIPS).folder]),
     "a run with gaps": lambda folder: read_folders([run_job(folder, LOSES_ITS_RECORD).folder]),
     "a log of hosts": lambda folder: [read_logs(from_paths([FOLDER / "socket_against_ib.log"]))],
     "a log of ranks": lambda folder: [read_logs(from_paths([FOLDER / "watchdog_rank0_absent.log"]))],
+    "dumps": lambda folder: [read_logs(from_paths([write(folder, DUMPS)]))],
+    "py-spy's stacks": lambda folder: [read_logs([from_text("stacks", STACKS)])],
+    "a stored attach": lambda folder: read_folders([FIXTURES / "attach-format-1"]),
 }
 
 
@@ -45,7 +55,8 @@ def test_it_holds_what_it_says_it_observed(jobs):
     [evidence] = jobs
     holds = {
         Observed.CALLS: any(worker.calls for worker in evidence.workers),
-        Observed.STACKS: any(worker.threads for worker in evidence.workers),
+        Observed.STACKS: any(worker.threads for worker in (*evidence.workers, *evidence.unranked)),
+        Observed.QUEUES: any(worker.progress for worker in evidence.workers),
         Observed.SETTINGS: any(worker.settings for worker in evidence.workers),
     }
     assert evidence.observed

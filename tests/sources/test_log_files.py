@@ -1,8 +1,10 @@
 import bz2
 import gzip
+import json
 import lzma
 import os
 import random
+import shutil
 
 import pytest
 
@@ -41,7 +43,7 @@ def test_content_decides_how_a_file_is_read(tmp_path, encode):
         (b" \r\n\n", "is empty"),
         (gzip.compress(b""), "is empty"),
         (random.Random(0).randbytes(9000), "is binary"),
-        (b"PK\x03\x04\0\0\x08\x08\0\0\x01\x02" * 40, "is binary"),
+        (b"PK\x03\x04\0\0\x08\x08\0\0\x01\x02" * 40, "damaged"),
         (b"\x1f\x8b not gzip at all", "damaged"),
     ],
     ids=["empty", "blank", "empty-archive", "random", "zip", "damaged"],
@@ -143,3 +145,55 @@ def test_no_rank_is_blamed_for_lines_that_were_dropped(monkeypatch):
     result = hanglab.explain(text=log)
     assert (result.findings[0].cause, result.findings[0].ranks) == ("absent-rank", ())
     assert "only the first 2 and the last 1" in repr(result)
+
+
+@pytest.mark.parametrize("form", ["zip", "tar", "gztar", "xztar"])
+def test_an_archive_reads_like_its_folder(tmp_path, form):
+    folder = tmp_path / "logs"
+    (folder / "__MACOSX").mkdir(parents=True)
+    (folder / "__MACOSX" / "._a.log").write_bytes(b"\0\5\x16\7" * 9)
+    (folder / "a.log.gz").write_bytes(gzip.compress(LOG.encode("utf-16")))
+    (folder / "b.err").touch()
+    archive = shutil.make_archive(tmp_path / "sent", form, folder)
+    result = hanglab.explain(archive)
+    assert result.findings[0].evidence[0].startswith(f"{archive}/a.log.gz:8: Duplicate GPU")
+    assert [note.split()[0] for note in result.to_json()["notes"]] == [f"{archive}/b.err"]
+
+
+def test_what_unpacks_too_far_or_is_too_large_is_refused(tmp_path):
+    (tmp_path / "blank.gz").write_bytes(gzip.compress(b"\n" * 40_000_000))
+    with pytest.raises(hanglab.HanglabError, match="more than 250 times its size"):
+        hanglab.explain(tmp_path / "blank.gz")
+    with open(tmp_path / "huge.log", "wb") as sparse:
+        sparse.truncate(5 * 10**9)
+    with pytest.raises(hanglab.HanglabError, match="larger than 4,000 MB"):
+        hanglab.explain(tmp_path / "huge.log")
+
+
+def test_blank_stretches_keep_their_line_numbers():
+    (evidence, *_) = hanglab.explain(text="start\n" + "\n" * 900_000 + LOG).findings[0].evidence
+    assert evidence.startswith("pasted:900009: ")
+
+
+def ras_query(behind=640, missing=()):
+    ranks = [
+        {
+            "rank": rank,
+            "host": "192.0.2.12",
+            "pid": 7300 + rank,
+            "cuda_dev": rank,
+            "collective_counts": {"AllReduce": count},
+        }
+        for rank, count in enumerate([641, behind, 641])
+    ]
+    communicator = {"hash": "0x5a1c", "size": 3, "ranks": ranks, "missing_ranks": missing}
+    return json.dumps({"nccl_version": "2.28.9", "communicators": [communicator]}, indent=2) + "\n"
+
+
+def test_the_json_of_nccls_ras():
+    assert hanglab.explain(text=ras_query()).outcome == "unknown"
+    assert hanglab.explain(text=ras_query(600) + ras_query()).outcome == "unknown"
+    assert "Behind is its rank 1 on 192.0.2.12" in hanglab.explain(text=2 * ras_query()).findings[0].message
+    dead = {"rank": 3, "host": "192.0.2.13", "pid": 9, "cuda_dev": 0, "status": {"considered_dead": True}}
+    found = hanglab.explain(text=ras_query(641, [dead])).findings[0]
+    assert (found.cause, found.hosts) == ("absent-rank", ("192.0.2.13",))

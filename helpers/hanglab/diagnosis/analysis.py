@@ -8,6 +8,7 @@ from hanglab.diagnosis.failures import deaths
 from hanglab.diagnosis.ledger import Ledger
 from hanglab.diagnosis.network.rank_facts import error_of
 from hanglab.diagnosis.network.reachability import lacks_interface
+from hanglab.diagnosis.queues import Queues
 from hanglab.diagnosis.script import Script
 from hanglab.diagnosis.waiting import blocked_calls, is_deadlocked, merge
 from hanglab.messages import error_texts, lines
@@ -27,7 +28,7 @@ class State(Flag):
     OUT_OF_TIME = auto()
     WAITING = auto()  # it is still running, and some rank waits in a call
     RUNNING = auto()
-    UNRECORDED = auto()  # there are only its messages to tell
+    UNRECORDED = auto()  # it did not run under hanglab, so how its ranks ended is not known
 
     NO_OWN_ERROR = auto()  # it has not finished, and the network could be behind every failure in it
 
@@ -39,6 +40,8 @@ class Analysis:
         self.ledger = Ledger(evidence if Observed.CALLS in evidence.observed else Evidence())
         self.blocked = {rank: blocked_calls(one, self.ledger) for rank, one in self.ledger.workers.items()}
         self.waits = merge(one for of_rank in self.blocked.values() for one in of_rank)
+        self.queues = Queues(evidence if Observed.QUEUES in evidence.observed else Evidence())
+        self.waits += self.queues.waits
         has_exits = Observed.EXITS in evidence.observed
         self.failed = [
             one for one in evidence.workers if (deaths.has_failed(one) if has_exits else one.raised)
@@ -81,7 +84,7 @@ class Analysis:
         return State.WAITING if self.waits else State.RUNNING
 
     def _state_without_exits(self) -> State:
-        if self.evidence.is_only_logs:
+        if not self.evidence.is_supervised:
             return State.UNRECORDED
         if self.evidence.stop_reason == "timeout":
             return State.OUT_OF_TIME

@@ -11,6 +11,7 @@ from hanglab.diagnosis.failures.lost_threads import explain_lost_thread
 from hanglab.diagnosis.network.host_facts import host_rows
 from hanglab.diagnosis.outcomes import outcome_of
 from hanglab.diagnosis.rules import RULES, Role
+from hanglab.diagnosis.stale_advice import without_stale_advice
 from hanglab.model.causes import Cause
 from hanglab.model.evidence import Evidence, Observed, Stop
 from hanglab.model.findings import Finding, Location
@@ -59,6 +60,7 @@ def _report(analysis: Analysis) -> Report:
         )
         for one in found
     ]
+    findings = [without_stale_advice(finding, analysis.log) for finding in findings]
     divergence = next((one.divergence for one in found if one.divergence), ())
     if outcome == "crash" and not divergence:  # the first calls that the dead rank left unanswered
         divergence = tuple(calls[0].call for calls in analysis.blocked.values() if calls and calls[0].awaited)

@@ -54,7 +54,7 @@ def _after_giving_up(analysis: Analysis) -> Outcome:
 
 def _from_messages(log: Log, errors: list[Finding]) -> Outcome:
     if not errors:
-        return "ok" if finished_well(log) else "unknown"
+        return "stopped" if log.stops else "ok" if finished_well(log) else "unknown"
     cause = errors[0].cause
     if cause in _WAITS:
         return "timeout"

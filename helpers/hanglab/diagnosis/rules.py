@@ -11,7 +11,7 @@ from enum import Enum, auto
 
 from hanglab.diagnosis.analysis import Analysis, State
 from hanglab.diagnosis.calls import mismatches, reported_mismatches
-from hanglab.diagnosis.delays import desync, ras, stragglers, timeouts, watchdog
+from hanglab.diagnosis.delays import desync, ras, sampled, stragglers, timeouts, unfinished, watchdog
 from hanglab.diagnosis.explanation import Explanation
 from hanglab.diagnosis.failures import (
     crashes,
@@ -21,6 +21,7 @@ from hanglab.diagnosis.failures import (
     lost_threads,
     memory,
     nccl_reasons,
+    stops,
     unknown,
 )
 from hanglab.diagnosis.network import (
@@ -83,6 +84,7 @@ RULES = (
     Rule(lambda job: joining.explain_rendezvous(job.ledger), CALLS, STUCK | ENDED),
     Rule(lambda job: lost_threads.explain_lost_thread(job.ledger, job.waits), CALLS, STUCK),
     Rule(mismatches.explain_blocked_calls, CALLS, STUCK),
+    Rule(stragglers.explain_lock, CALLS, State.DEADLOCKED),
     Rule(lambda job: mismatches.explain_disagreement(job.ledger, job.script), CALLS, ENDED),
     Rule(lambda job: mismatches.explain_leftovers(job.ledger, job.script), CALLS, State.FINISHED),
     Rule(crashes.own_errors, Observed.EXCEPTIONS, State.CRASHED),
@@ -103,8 +105,10 @@ RULES = (
     _logged(Role.FAULT, gpus.missing_gpu),
     Rule(crashes.mismatch_before_crash, CALLS, State.CRASHED),
     _logged(Role.FAULT, exceptions.command_refused, MAY_HAVE_CRASHED),
+    _logged(Role.FAULT, kills.out_of_memory, MAY_HAVE_CRASHED),
     _logged(Role.FAULT, exceptions.rank_raised, MAY_HAVE_CRASHED),
     _logged(Role.FAULT, reported_mismatches.fingerprints_differ),
+    _logged(Role.FAULT, exceptions.fatal_error, MAY_HAVE_CRASHED),
     _logged(Role.FAULT, kills.rank_killed, MAY_HAVE_CRASHED),
     # Failures of the GPU, the network and the rendezvous.
     _logged(Role.SYMPTOM, gpus.cuda_failure),
@@ -121,6 +125,8 @@ RULES = (
     Rule(stragglers.explain_straggler, CALLS, STUCK),
     Rule(nccl_settings.recorded_settings_differ, NETWORK, IN_TROUBLE),
     Rule(stragglers.explain_stall, CALLS, STUCK),
+    Rule(unfinished.explain_queues, Observed.QUEUES, State.UNRECORDED, Role.SYMPTOM),
+    Rule(sampled.explain_stacks, Observed.STACKS, State.UNRECORDED, Role.SYMPTOM),
     _logged(Role.SYMPTOM, timeouts.monitored_barrier),
     _logged(Role.SYMPTOM, watchdog.calls_disagree),
     _logged(Role.SYMPTOM, desync.desync_report),
@@ -148,6 +154,8 @@ RULES = (
         Observed.EXITS,
         State.PARTLY_SEEN | State.OUT_OF_TIME | State.WAITING | State.RUNNING,
     ),
+    _logged(Role.WHOLE, stops.logged_stop, State.UNRECORDED),
+    Rule(unfinished.nothing_unfinished, Observed.QUEUES, State.UNRECORDED),
     _logged(Role.WHOLE, unknown.too_little_evidence, State.UNRECORDED),
     Rule(unknown.not_observed, Observed(0), ALWAYS, Role.FAULT),
 )

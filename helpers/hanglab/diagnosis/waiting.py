@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from hanglab.diagnosis.delays import outside
 from hanglab.diagnosis.failures.deaths import has_left, is_victim
 from hanglab.diagnosis.ledger import Ledger
 from hanglab.diagnosis.network.gloo_transport import explain_interface_counts
@@ -15,6 +16,7 @@ from hanglab.model.report import Wait
 
 SETTLE = 0.35  # seconds without movement, as each rank's own sampler counts them
 LONGEST_CREATION = 10.0
+STARVED_FOR = 2.0  # longer, because a native thread or a signal handler could still feed the queue
 # An explicit timeout is left to expire if it is nearly due, or if the script seems ready for it.
 ALWAYS_AWAITED_TIMEOUT = 5.0
 HANDLED_TIMEOUT = 300.0
@@ -135,10 +137,19 @@ def _all_settled(evidence: Evidence, living: Sequence[Worker], seconds: float) -
     return all(
         worker.still_for >= seconds
         and (not last_exit or (worker.sampled or 0.0) >= last_exit + seconds)
-        and any(thread.state == "waiting" for thread in worker.threads)
-        and not any(thread.state == "running" for thread in worker.threads)
+        and _can_only_wait(evidence, worker)
         for worker in living
     )
+
+
+def _can_only_wait(evidence: Evidence, worker: Worker) -> bool:
+    if outside.is_starved(worker):
+        return worker.still_for >= STARVED_FOR
+    states = {
+        "waiting" if outside.is_locked_out(evidence, worker, thread) else thread.state
+        for thread in worker.threads
+    }
+    return "waiting" in states and "running" not in states
 
 
 def _may_expire(one: Blocked, worker: Worker, script: Script) -> bool:

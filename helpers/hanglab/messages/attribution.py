@@ -1,13 +1,17 @@
 """Gives each fact its host, from its own prefixes or from what other lines say."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable
+from dataclasses import replace
 from typing import TypeVar
 
 from hanglab.messages import lines
 from hanglab.messages.addresses import interfaces, is_address
 from hanglab.messages.log import Log
 from hanglab.model.facts import Fact, File
+
+LARGEST_HOST = 8  # ranks
+MOST_NAMESAKES = 8
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -16,6 +20,8 @@ def attribute_hosts(log: Log) -> None:
     facts = log.all(*log.facts)
     for fact in facts:
         fact.host = fact.speaker.host
+    _unglue(facts)
+    _read_spawn_reports(log, facts)
     _split_namesakes(log, facts)
     _merge_aliases(log, facts)
     _read_failure_summaries(log)
@@ -28,6 +34,38 @@ def _unambiguous(pairs: Iterable[tuple[Key, str | None]]) -> dict[Key, str]:
         if host and key is not None and key != "":
             hosts[key].add(host)
     return {key: min(names) for key, names in hosts.items() if len(names) == 1}
+
+
+def _unglue(facts: list[Fact]) -> None:
+    """Where one line ran into another, a host's name gains a prefix. The process id gives it away."""
+    names: dict[str | None, set[str]] = defaultdict(set)
+    for fact in facts:
+        if fact.speaker.pid and fact.host:
+            names[fact.speaker.pid].add(fact.host)
+    own = Counter((fact.speaker.pid, fact.host) for fact in facts)
+    for fact in facts:
+        pid, host = fact.speaker.pid, fact.host
+        if host and own[pid, host] <= 2 and 1 < len(names[pid]) <= MOST_NAMESAKES:
+            fact.host = min((name for name in names[pid] if host.endswith(name)), key=len, default=host)
+            if fact.host != host:
+                fact.speaker = replace(fact.speaker, host=fact.host)
+
+
+def _read_spawn_reports(log: Log, facts: list[Fact]) -> None:
+    """mp.spawn names a worker by its index on the host, which is its rank if there is only one host."""
+    asked = replace(log)  # its answers are cached, and those from before attribution must not be
+    if not log.all(lines.SPAWN_REPORT, lines.SIGNALLED):
+        return
+    if asked.on_several_hosts or (asked.world_size or 0) > LARGEST_HOST:
+        return
+    report: Fact | None = None
+    for fact in facts:
+        if fact.kind is lines.SPAWN_REPORT or (fact.kind is lines.SIGNALLED and fact["local"]):
+            report = fact
+        elif fact.kind is lines.RAISED and fact.trace and fact.trace.from_top:  # no worker's, then
+            report = None
+        if report and fact.rank is None and (fact is report or (report.precedes(fact) and fact.trace)):
+            fact.speaker = replace(fact.speaker, rank=int(report["local"]))
 
 
 def _split_namesakes(log: Log, facts: list[Fact]) -> None:

@@ -5,10 +5,10 @@ from collections.abc import Hashable, Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
-from hanglab.messages import lines, runs
+from hanglab.messages import endings, lines, runs
 from hanglab.messages.attribution import attribute_hosts
 from hanglab.messages.log import Log
-from hanglab.messages.prefixes import speaker
+from hanglab.messages.prefixes import is_only_mentioned, speaker
 from hanglab.messages.scanner import Scanner
 from hanglab.messages.signature import SIGNATURES
 from hanglab.messages.tracebacks import TRACE_PARTS, Tracebacks
@@ -58,6 +58,8 @@ def collect(texts: Iterable[Text]) -> Log:
             Tracebacks(),
         )
         for kind, match, line, head in scanner.scan(text.blocks):
+            if is_only_mentioned(match.lead):
+                continue
             who = speaker(match.lead)
             if text.rank is not None:
                 who = replace(who, rank=who.rank if text.is_signed else text.rank, host=who.host or text.host)
@@ -80,6 +82,6 @@ def collect(texts: Iterable[Text]) -> Log:
         by_file[fact.file].append(fact)
     for file in log.files:
         runs.divide(file, by_file[file], *ends[file])
-    log = runs.without_working_runs(log)
+    log = endings.without_aftermath(endings.without_earlier_attempts(runs.without_working_runs(log)))
     attribute_hosts(log)
     return log

@@ -18,7 +18,7 @@ STORE_WAIT = re.compile(r"wait timeout after|Failed to recv|client socket has (t
 # Exceptions that only pass on news of another process, or of the backend.
 SECONDHAND = re.compile(
     r"ChildFailed|ProcessRaised|ProcessExited|CalledProcess|SignalException|KeyboardInterrupt"
-    r"|Rendezvous|Ray\w*Error|Actor\w*Error|WorkerCrashed|TrainingFailed|EngineDead|BrokenPipe|EOFError"
+    r"|Rendezvous|Ray\w*Error|Actor\w*Error|WorkerCrashed|TrainingFailed|EngineDead|BrokenPipe"
     r"|NCCL (?:[Ee]rror|failure|comm|watchdog|timeout)|nccl\w+ failed|WorkNCCL|Gloo connect"
     r"|\Wgloo\W(?:gloo|transport)"
     r"|Socket Timeout|Connection (?:reset|closed)|Broken pipe|Horovod (?:has been shut|detected)"

@@ -1,10 +1,15 @@
 """Questions that several rules ask of a job's facts."""
 
+import re
 from collections.abc import Iterable
 from functools import cached_property
 
 from hanglab.messages import lines
 from hanglab.model.facts import Fact, Facts, File, Kind, Part
+
+LAST_OUTPUT = 60  # lines that a dying job may still print: buffered steps, a tracker's summary
+JUST_BEFORE = 5
+_ANNOUNCES = re.compile("ProcessRaisedException|with the following error")
 
 
 class Log(Facts):
@@ -16,6 +21,29 @@ class Log(Facts):
         warnings = {fact.passage for fact in self.all(lines.STORE_WARNING)}
         facts = self.all(*(kind for kind in self.facts if kind.failure))
         return [fact for fact in facts if fact.kind is not lines.PEER_LOST or fact.passage not in warnings]
+
+    @cached_property
+    def stops(self) -> list[Fact]:
+        """Signs that the job was ended from outside, where it had neither failed nor finished before."""
+        interrupts = [fact for fact in self.all(lines.RAISED) if fact["type"] == "KeyboardInterrupt"]
+        cancels = [
+            fact
+            for fact in self.all(lines.CANCELLED)
+            if "NODE" not in fact["why"] and (fact["why"] or fact["scope"] != "STEP" or _trained_until(fact))
+        ]
+        # mp.spawn announces a worker's exception above it, and that may be the very sign.
+        ends = [f for f in self.failures if f.kind is not lines.CANCELLED and not _ANNOUNCES.search(f.quote)]
+        ends += [fact for fact in self.all(lines.SUCCEEDED) if not self.progress_after(fact)]
+        first_end: dict[Part, int] = {}
+        for fact in ends:
+            first_end[fact.part] = min(fact.line, first_end.get(fact.part, fact.line))
+        signs = sorted([*interrupts, *cancels, *self.all(lines.TOLD_TO_STOP)], key=lambda fact: fact.position)
+        return [
+            fact
+            for fact in signs
+            if fact.line <= first_end.get(fact.part, fact.line) and self.progress_after(fact) <= LAST_OUTPUT
+            if not (fact.trace and fact.trace.ignored)
+        ]
 
     @cached_property
     def ranks(self) -> set[int]:
@@ -77,3 +105,7 @@ class Log(Facts):
     def unrecovered(self, facts: Iterable[Fact]) -> list[Fact]:
         """Without the warnings after which the job got going all the same."""
         return [fact for fact in facts if self.raised(fact) or not self.progress_after(fact)]
+
+
+def _trained_until(fact: Fact) -> bool:
+    return fact.part.last_training_line >= max(fact.line - JUST_BEFORE, 1)

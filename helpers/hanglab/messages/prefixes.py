@@ -17,6 +17,13 @@ _RETYPED_FRAME = re.compile(
 _CLOCK = re.compile(r"(?:[\d.-]{6,10}[T_-])?\d\d?")
 _PDSH_HOST = re.compile(r"(\d+(?:\.\d+){3}|(?=[a-z.-]{1,63}\d)[a-z][a-z\d.-]{0,62}): ")
 _TASK = re.compile(r"^\d+: |\[(?:default|trainer)?[\d|]+\]:")
+_DENIAL = re.compile(
+    r"(?:n't|\b(?:not|no longer|never|if (?:you|we|it)|may|might|used to))"
+    r"(?: (?:get|got|see|saw|have|hit|encounter|show|print|fail with|crash with)\w{0,4})"
+    r"(?: (?:the|an?|any|this|errors?|messages?|like|usual))*:? ?[\"']?(?:[\w.]+Error: )?$"
+    r"|\b(?:to avoid|unlike|instead of)(?: (?:the|an?))? [\"']?$",
+    re.IGNORECASE,
+)
 
 
 def speaker(lead: str) -> Speaker:
@@ -24,7 +31,7 @@ def speaker(lead: str) -> Speaker:
     host = alias = pid = None
     ray, device = False, ""
     if label := _PDSH_HOST.match(lead):
-        alias = label[1]
+        alias = label[1].removeprefix("slurmstepd-")
     if "pid=" in lead:
         for name, pid, address in _ACTOR.findall(lead):  # noqa: B007 - the innermost pid is wanted
             ray = ray or bool(address) or not _NOT_RAY.match(name)
@@ -37,3 +44,8 @@ def speaker(lead: str) -> Speaker:
     ranks = _GLOBAL_RANK.findall(lead) or _MPI_RANK.findall(lead)
     task = "".join(_TASK.findall(lead)[:2]) if "]:" in lead or lead[:1].isdigit() else ""
     return Speaker(host or alias, alias, pid, int(ranks[-1]) if ranks else None, task, ray, device)
+
+
+def is_only_mentioned(lead: str) -> bool:
+    """Whether prose before a message says that it did not happen, or only might."""
+    return bool(_DENIAL.search(lead[-80:]))

@@ -51,6 +51,12 @@ class Scanner:
 
     def scan(self, blocks: Iterable[bytes]) -> Iterator[Found]:
         for block in blocks:
+            if len(block) > LONGEST_LINE and block.isspace():  # blank lines need only be counted
+                self._pending += b"\n" * (b"\n" in block)
+                yield from self._batch(final=True)
+                self._number += self._pending.count(b"\n") + max(block.count(b"\n") - 1, 0)
+                self._pending, self._seen = b"", 0
+                continue
             self._pending += block
             if len(self._pending) >= BATCH:
                 yield from self._batch(final=False)

@@ -4,16 +4,18 @@ import re
 from dataclasses import replace
 
 from hanglab.messages import lines
-from hanglab.model.facts import Fact, Speaker, Trace
+from hanglab.messages.stacks import is_library
+from hanglab.model.facts import Fact, Kind, Speaker, Trace
 
 MESSAGE_LINES = 4  # NCCL puts its own words a few lines below the exception
 MOST_PROCESSES = 50_000
 RENDEZVOUS = "the rendezvous"  # torchrun's own, or one whose traceback lost its upper frames
 JOINING = ("init_process_group", RENDEZVOUS)
 
-_LIBRARY = re.compile(r"(?:site|dist)-packages|/lib/python|/(?:torch|ray|hanglab_launchers)/", re.IGNORECASE)
 _RENDEZVOUS_CODE = re.compile(r"/distributed/(?:rendezvous\.py|elastic/rendezvous/|elastic/utils/store\.py)")
-TRACE_PARTS = (lines.TRACEBACK, lines.IGNORED_TRACEBACK, lines.FRAME)
+# The message goes on with another traceback, as a DataLoader's, a compiler's and a pool's do.
+_WRAPS = re.compile(r"^Caught \w+ in |:\s*$")
+TRACE_PARTS = (lines.TRACEBACK, lines.IGNORED_TRACEBACK, lines.FRAME, lines.CAUSED)
 
 
 class Tracebacks:
@@ -22,30 +24,47 @@ class Tracebacks:
     def __init__(self) -> None:
         self._open: dict[Speaker, Trace] = {}
         self._ignoring: set[Speaker] = set()
-        self._ended: dict[Speaker, tuple[int, Trace]] = {}
+        self._ended: dict[Speaker, Fact] = {}
+        self._links: dict[Speaker, tuple[Kind, Fact]] = {}  # how the next exception relates to an earlier one
 
     def follow(self, fact: Fact) -> None:
         who = fact.speaker
         if len(self._open) + len(self._ended) + len(self._ignoring) > MOST_PROCESSES:
-            self._open, self._ignoring, self._ended = {}, set(), {}
+            self._open, self._ignoring, self._ended, self._links = {}, set(), {}, {}
+        last = self._ended.get(who)
         if fact.kind is lines.IGNORED_TRACEBACK:
             self._ignoring.add(who)
         elif fact.kind is lines.TRACEBACK:
             self._open[who] = Trace(ignored=who in self._ignoring)
             self._ignoring.discard(who)
+            if last and fact.line - last.line <= MESSAGE_LINES and _WRAPS.search(last["message"]):
+                self._links.setdefault(who, (lines.TRACEBACK, last))
+        elif fact.kind in (lines.HANDLED, lines.CAUSED):
+            if last:
+                self._links[who] = fact.kind, last
         elif fact.kind is lines.FRAME:
             self._open[who] = _deeper(self._open.get(who, Trace()), fact)
         elif fact.kind is lines.RAISED and who in self._open:
             fact.trace = self._open.pop(who)
-            self._ended[who] = fact.line, fact.trace
-        elif fact.kind is not lines.RAISED and who in self._ended:
-            line, trace = self._ended[who]
-            fact.trace = trace if fact.line - line <= MESSAGE_LINES else None
+            self._ended[who] = fact
+            if who in self._links:
+                _link(fact, *self._links.pop(who))
+        elif fact.kind is not lines.RAISED and last:
+            fact.trace = last.trace if fact.line - last.line <= MESSAGE_LINES else None
+
+
+def _link(fact: Fact, how: Kind, earlier: Fact) -> None:
+    if how is lines.HANDLED:
+        fact.handling = earlier
+    elif how is lines.CAUSED:
+        fact.inner = earlier
+    else:
+        earlier.inner = fact
 
 
 def _deeper(trace: Trace, frame: Fact) -> Trace:
     file = frame["file"].replace("\\", "/")
-    if not _LIBRARY.search(file):
+    if not is_library(file):
         from_top = trace.from_top or frame["function"] == "<module>"
         return Trace(frame["file"], int(frame["line"]), None, trace.ignored, from_top)
     if trace.call:

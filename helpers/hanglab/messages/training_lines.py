@@ -13,7 +13,7 @@ MOST_KEPT = 10_000
 
 # Each pattern starts with a literal, which is what makes a search fast.
 _COUNTERS = [
-    re.compile(word + rb"[ :=\"'\[\xc2\xa0]{1,9}\d")
+    re.compile(word + rb"[ :=\"'\[\xc2\xa0\xe2\x80\x99\x9d]{1,9}\d")
     for word in (
         rb"oss(?<=[Ll]oss)",
         rb"poch",

@@ -28,6 +28,7 @@ class Cause(StrEnum):
     RANK_RAISED = "rank-raised"
     RANK_KILLED = "rank-killed"
     STRAGGLER = "straggler"
+    LOCK_HELD = "lock-held"
     STALLED_TRANSPORT = "stalled-transport"
     RENDEZVOUS_INCOMPLETE = "rendezvous-incomplete"
     DUPLICATE_RANKS = "duplicate-ranks"
@@ -49,6 +50,7 @@ class Cause(StrEnum):
     CUDA_FAILURE = "cuda-failure"
     LAUNCH_FAILED = "launch-failed"
     STOPPED = "stopped"
+    NOT_STUCK = "not-stuck"
     NOT_OBSERVED = "not-observed"
     TOO_LITTLE_EVIDENCE = "too-little-evidence"
 
@@ -207,6 +209,13 @@ ADVICE = {
         "Read the late rank's stack. If its work is legitimate, raise the timeout or share the work out.",
         "slow-or-stuck",
     ),
+    Cause.LOCK_HELD: Advice(
+        "One rank waits in a collective, and another waits for a file lock.",
+        "The first rank holds the lock while it waits, so the second never reaches the collective.",
+        "Release the lock before the collective. Where one rank prepares a file, let the others wait for it "
+        "in a barrier outside the lock.",
+        "slow-or-stuck",
+    ),
     Cause.STALLED_TRANSPORT: Advice(
         "Every rank made the same call and it does not finish.",
         "The calls agree, so the delay is below them: a large transfer, the network or a device.",
@@ -232,9 +241,11 @@ ADVICE = {
         "rendezvous",
     ),
     Cause.ABSENT_RANK: Advice(
-        "A log shows ranks timing out in one call, and nothing of the kind from another.",
-        "The silent rank skipped the call, was still busy, or had died. A log alone can't tell which.",
-        "Take the silent rank's stack with `py-spy dump` during the wait, or rerun under `hanglab watch`.",
+        "Logs or Flight Recorder dumps show ranks waiting in a call that another never made.",
+        "That rank skipped the call, was still busy, or had died. Logs and dumps can't tell which.",
+        "Read that rank's own log, and its host's dmesg. If the job hangs again, run `hanglab attach` on "
+        "that "
+        "host during the wait.",
         "slow-or-stuck",
     ),
     Cause.TRANSPORT_MISMATCH: Advice(
@@ -347,6 +358,12 @@ ADVICE = {
         "Something outside ended it: a cancel, a time limit, a pre-emption or Ctrl-C.",
         "No rank is at fault. If nobody meant to stop it, ask the scheduler why it did (`sacct -j JOB`, "
         "`kubectl describe pod`).",
+    ),
+    Cause.NOT_STUCK: Advice(
+        "The job seems stuck, but its ranks are working.",
+        "Their stacks change, or they use the CPU, and none was seen to wait for an idle rank.",
+        "Attach again in a minute. If the job is still at the same lines, it is slow or spinning there.",
+        "slow-or-stuck",
     ),
     Cause.NOT_OBSERVED: Advice(
         "The job ran, and hanglab can't say whether its calls agreed.",

@@ -4,7 +4,7 @@ import signal
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Flag, StrEnum, auto
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from hanglab.model.facts import Facts
 
@@ -25,6 +25,7 @@ class Observed(Flag):
     EXCEPTIONS = auto()  # the exceptions that ended them
     SETTINGS = auto()  # their hosts, interfaces and variables
     MESSAGES = auto()  # what the job printed, as facts
+    QUEUES = auto()  # their latest calls only, and how far each has got in every group
 
 
 PROBED = Observed.CALLS | Observed.STACKS | Observed.EXITS | Observed.EXCEPTIONS | Observed.SETTINGS
@@ -114,6 +115,21 @@ class Call:
     source: int | None = None  # who really sent to a receive from any source
 
 
+class Progress(NamedTuple):
+    """How many of a group's collectives a rank has queued, and how many of those have finished."""
+
+    queued: int
+    finished: int
+
+
+class Lock(NamedTuple):
+    """A file lock that a thread waits for."""
+
+    path: str
+    holder: int | None  # a process id on the same host
+    is_endless: bool  # no timeout or alarm will end the wait
+
+
 @dataclass(frozen=True, slots=True)
 class Thread:
     """One Python thread at the last sample.
@@ -133,6 +149,8 @@ class Thread:
     fences: tuple[tuple[int, int], ...] = ()
     # The last of `waits` opens a batch, whose other calls follow once the group has its communicator.
     is_connecting: bool = False
+    lock: Lock | None = None
+    arguments: str = ""  # such as "src=0", where only the stack tells of the call that it is in
 
 
 @dataclass(frozen=True, slots=True)
@@ -183,6 +201,10 @@ class Worker:
     interfaces: Mapping[str, Sequence[str]] = field(default_factory=dict, repr=False)  # name to addresses
     listening: Sequence[str] = field(default=(), repr=False)  # local addresses of its listening sockets
     tallies: Sequence[Tally] = field(default=(), repr=False)
+    progress: Mapping[Group, Progress] = field(default_factory=dict, repr=False)
+    children: Sequence["Worker"] = field(default=(), repr=False)  # such as DataLoader workers
+    is_moving: bool = field(default=False, repr=False)  # its stack changed between samples from outside
+    is_computing: bool = field(default=False, repr=False)  # it used the CPU between them
 
     @property
     def pending(self) -> list[Call]:
@@ -214,8 +236,10 @@ class Evidence:
     observed: Observed = PROBED
     gaps: Sequence[str] = ()  # why a run's record is incomplete
     workers: Sequence[Worker] = ()  # by rank; a rank repeats only when two processes claimed it
+    unranked: Sequence[Worker] = ()  # processes whose stacks are not matched to ranks; `rank` means nothing
     facts: Facts = field(default_factory=Facts)
     mentioned_ranks: Collection[int] = ()  # those that only a message tells of
+    unread_ranks: Collection[int] = ()  # those whose dump is there, but damaged
     world_size: int | None = None
     device: str | None = None
     backend: str | None = None
@@ -242,6 +266,15 @@ class Evidence:
     @property
     def is_only_logs(self) -> bool:
         return self.observed == Observed.MESSAGES
+
+    @property
+    def is_supervised(self) -> bool:
+        """The job ran under hanglab, as against being looked at afterwards or from outside."""
+        return Observed.EXCEPTIONS in self.observed
+
+    def own_line(self, stack: Sequence[Frame]) -> str | None:
+        """The text of the innermost line of the user's code."""
+        return next((self.source_line(one.file, one.line) for one in reversed(stack) if one.user), None)
 
     def source_line(self, file: str, line: int) -> str | None:
         lines = self.sources.get(file, "").split("\n")

@@ -61,6 +61,8 @@ class Fact:
     quote: str
     trace: Trace | None = None
     host: str | None = None  # the speaker's, or worked out from other lines
+    inner: "Fact | None" = None  # the exception that this one only passes on
+    handling: "Fact | None" = None  # the exception during whose handling this one was raised
 
     def __getitem__(self, name: str) -> str:
         """A named group of the pattern, or "" if it took no part in the match."""
@@ -69,6 +71,13 @@ class Fact:
     @property
     def rank(self) -> int | None:
         return self.speaker.rank
+
+    @property
+    def innermost(self) -> "Fact":
+        fact = self
+        while fact.inner:
+            fact = fact.inner
+        return fact
 
     @property
     def part(self) -> Part:

@@ -36,7 +36,7 @@ def ordinal(number: int) -> str:
 
 def sentence(text: str) -> str:
     """With a capital, unless it opens with a name from code."""
-    return text if "_" in text.partition(" ")[0] else text[:1].upper() + text[1:]
+    return text if "_" in text.partition(" ")[0] or text.startswith("srun") else text[:1].upper() + text[1:]
 
 
 def group(of: Group) -> str:

@@ -1,35 +1,16 @@
-"""Turns files, folders, stdin and pasted text into streams of UTF-8 blocks."""
+"""Finds the files that `explain` was given: by path, in folders, on stdin or pasted."""
 
-import codecs
 import io
-import json
 import os
-import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO
-
-from xopen import xopen
+from typing import BinaryIO
 
 from hanglab.model.errors import HanglabError
-
-BLOCK = 1 << 18
-SAMPLE = 4096
-# A script quotes the very messages that we look for.
-NOT_LOGS = frozenset({".py", ".ipynb", ".sh", ".cc", ".cpp", ".cu", ".h", ".html", ".toml"})
-_CONTROL_CODES = re.compile("[\x01-\x06\x0e-\x1a\x1c-\x1f]")
-_HOLE = re.compile(b"\0{4,}")  # NFS leaves these where several hosts append to one log
-
-
-class UnreadableLog(HanglabError):
-    """One source can't be read, or not to its end."""
-
-    def __init__(self, message: str, *, refused: bool = False) -> None:
-        super().__init__(message)
-        self.refused = refused  # by the system, so there may well be a log in it
+from hanglab.sources.unpacking import may_be_a_log
 
 
 @dataclass(frozen=True)
@@ -37,33 +18,6 @@ class LogFile:
     name: str
     open: Callable[[], BinaryIO]
     optional: bool = False  # found in a folder, so it need not be a log at all
-
-    def blocks(self) -> Iterator[bytes]:
-        blank = True
-        try:
-            with self.open() as packed, xopen(packed, "rb", threads=0) as stream:
-                for block in self._decoded(stream):
-                    blank = blank and not block.strip(b" \t\r\n\0")
-                    yield block
-        except UnreadableLog:
-            raise
-        except Exception as error:  # each decompressor has errors of its own, and none has a system's number
-            if isinstance(error, OSError) and error.errno:
-                message = f"Can't read {self.name}: {error.strerror}. Check the file."
-                raise UnreadableLog(message, refused=True) from None
-            raise UnreadableLog(f"{self.name} is a damaged or unfinished archive. Copy it again.") from error
-        if blank:
-            raise UnreadableLog(f"{self.name} is empty. Errors go to stderr: capture them with 2>&1.")
-
-    def _decoded(self, stream: Any) -> Iterator[bytes]:
-        block = stream.read(SAMPLE)
-        # A log, like JSON, is in one of Unicode's encodings, or agrees with UTF-8 on all that we look for.
-        decoder = codecs.getincrementaldecoder(json.detect_encoding(_HOLE.sub(b"", block)))("replace")
-        if len(_CONTROL_CODES.findall(text := decoder.decode(block))) > 2 + len(text) / 50:
-            raise UnreadableLog(f"{self.name} is binary, not a text log. If it is an archive, unpack it.")
-        yield text.encode()
-        while block := stream.read1(BLOCK):  # read() would drop all it had unpacked of a damaged archive
-            yield decoder.decode(block).encode()
 
 
 def from_bytes(name: str, content: bytes) -> LogFile:
@@ -100,7 +54,7 @@ def _files_in(folder: Path) -> Iterator[Path]:
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         for name in sorted(names):
             file = Path(parent, name)
-            if not name.startswith(".") and file.suffix not in NOT_LOGS and os.path.isfile(file):
+            if may_be_a_log(name) and os.path.isfile(file):
                 yield file
 
 

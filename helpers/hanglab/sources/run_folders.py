@@ -12,6 +12,7 @@ from hanglab.sources import node_files
 from hanglab.sources.call_records import Decoder
 from hanglab.sources.job_sorting import Job, Process, sort_into_jobs
 from hanglab.sources.output import facts_of
+from hanglab.sources.stack_samples import attached_jobs
 from hanglab.sources.worker_records import read_worker, start_time
 from hanglab_launchers.probe import layout
 
@@ -34,7 +35,10 @@ def read_folders(folders: Sequence[Path]) -> list[Evidence]:
             )
         nodes |= dict.fromkeys(node.resolve() for node in found)
     try:
-        return jobs_of([node_files.read_node(node) for node in nodes])
+        records = [node_files.read_node(node) for node in nodes]
+        recorded = [record for record in records if "attached" not in record]
+        attached = attached_jobs([record for record in records if "attached" in record])
+        return [*(jobs_of(recorded) if recorded else ()), *attached]
     except HanglabError:
         raise
     except (KeyError, IndexError, TypeError, ValueError, AttributeError):

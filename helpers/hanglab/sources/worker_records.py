@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from hanglab.model.evidence import Frame, Raised, Thread, Worker
+from hanglab.messages.stacks import is_library
+from hanglab.model.evidence import Frame, Lock, Raised, Thread, Worker
 from hanglab.sources.call_records import Decoder, frames
 
 Json = dict[str, Any]
@@ -63,6 +64,10 @@ def read_worker(record: Json, node: Json, decoder: Decoder) -> Worker:
         # `finally: destroy_process_group()` fails the peers, and the launcher can beat the traceback.
         worker.raised, worker.torn_down = replace(last.site.handling, time=last.started), False
     _read_threads(worker, record, events, node["sources"])
+    worker.children = [
+        Worker(rank=worker.rank, pid=int(pid), threads=[Thread("MainThread", "running", _child_stack(dump))])
+        for pid, dump in events.get("children", {}).get("stacks", {}).items()
+    ]
     return worker
 
 
@@ -129,6 +134,7 @@ def _thread(row: Json) -> Thread:
         row["timeout"],
         fences,
         row.get("connecting", False),
+        Lock(*row["lock"]) if row.get("lock") else None,
     )
 
 
@@ -140,3 +146,8 @@ def _native_stack(dump: str, sources: Mapping[str, str]) -> tuple[Frame, ...]:
         for file, line, function in reversed(_NATIVE_FRAME.findall(main))
         if "hanglab_launchers" not in file
     )
+
+
+def _child_stack(dump: str) -> tuple[Frame, ...]:
+    """A dataset's file is in no stack of the rank's, and so is not among the saved sources."""
+    return tuple(replace(frame, user=not is_library(frame.file)) for frame in _native_stack(dump, {}))

@@ -3,6 +3,7 @@
 import shlex
 from pathlib import PurePath
 
+from hanglab.model.evidence import Observed
 from hanglab.model.report import Report
 from hanglab.views.console import as_text
 from hanglab.views.finding_boxes import findings_html
@@ -26,16 +27,21 @@ def diagnosis_view(report: Report) -> View:
 def report_view(report: Report) -> View:
     """What matters for this outcome is open, and the rest is a click away."""
     diagnosis = diagnosis_view(report)
-    if report.evidence.is_only_logs:
+    evidence = report.evidence
+    if not (evidence.is_supervised or evidence.workers):
         return diagnosis
+    has_calls = evidence.is_supervised or Observed.QUEUES in evidence.observed
+    has_lines = evidence.is_supervised or any(worker.threads for worker in evidence.workers)
     healthy = report.outcome == "ok"
     explained = bool(report.divergence or report.waits)
     html = join(
         diagnosis.html,
-        _section("Timeline", timeline_view(report), not healthy),
+        _section("Timeline", timeline_view(report), not healthy) if has_calls else None,
         _section("Who waits for whom", waits_view(report), True) if report.waits else None,
-        _section("Each rank's line and output", ranks_view(report), healthy or not explained),
-        _section("Hosts and settings", settings_view(report.evidence), False),
+        _section("Each rank's line and output", ranks_view(report), healthy or not explained)
+        if has_lines
+        else None,
+        _section("Hosts and settings", settings_view(evidence), False) if evidence.is_supervised else None,
     )
     return View(html, diagnosis.text)
 

@@ -4,8 +4,9 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from hanglab.messages.stacks import activity
 from hanglab.model import phrases
-from hanglab.model.evidence import Call, Frame, Worker
+from hanglab.model.evidence import Call, Evidence, Frame, Worker
 from hanglab.model.report import Report, Wait
 from hanglab.views.markup import Html, chip, join, tag
 
@@ -83,8 +84,29 @@ def rank_states(report: Report) -> list[RankState]:
         suspects = set()  # A mark on every rank tells nothing.
     return [
         _state_of(worker, tuple(waits.get(worker.rank, ())), worker.rank in suspects)
+        if report.evidence.is_supervised
+        else _seen_from_outside(
+            report.evidence, worker, tuple(waits.get(worker.rank, ())), worker.rank in suspects
+        )
         for worker in report.evidence.workers
     ]
+
+
+def _seen_from_outside(
+    evidence: Evidence, worker: Worker, waits: tuple[Wait, ...], suspect: bool
+) -> RankState:
+    """From its dump or its stack, neither of which says whether it has ended."""
+    if waits or worker.suspended:
+        return _state_of(worker, waits, suspect)
+    frame = _own_frame(worker.stack)
+    if not worker.threads:
+        return RankState(worker, "plain", "not waiting for another rank", None, (), (), suspect)
+    doing = activity(worker.stack, evidence.own_line(worker.stack))
+    if worker.is_moving:
+        return RankState(worker, "busy", "running", frame, (), (), suspect)
+    return RankState(
+        worker, "warn" if doing.is_waiting_for_ranks else "busy", str(doing), frame, (), (), suspect
+    )
 
 
 def _state_of(worker: Worker, waits: tuple[Wait, ...], suspect: bool) -> RankState:

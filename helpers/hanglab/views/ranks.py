@@ -41,7 +41,7 @@ def ranks_view(report: Report) -> View:
             one.first.tone,
             one.first.state,
             _excerpt(one.first.frame, report.evidence),
-            _output_html(one),
+            _output_html(one) if report.evidence.is_supervised else None,
             _stacks_html(one.first.worker, report.evidence),
         )
         for one in shown

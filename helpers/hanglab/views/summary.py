@@ -23,6 +23,11 @@ _FROM_LOGS: dict[Outcome, str] = {
     "timeout": "The log shows a wait that did not end.",
     "unknown": "The log doesn't show a cause.",
 }
+_FROM_OUTSIDE: dict[Outcome, str] = {
+    "hang": "The ranks seem to wait for calls that will never come.",
+    "timeout": "Some ranks are waiting, with no proof of a deadlock.",
+    "unknown": "Nothing shows that the job is stuck.",
+}
 
 
 def outcome_tone(outcome: Outcome) -> Tone:
@@ -32,6 +37,8 @@ def outcome_tone(outcome: Outcome) -> Tone:
 def meaning(report: Report) -> str:
     if report.evidence.is_only_logs and report.outcome in _FROM_LOGS:
         return _FROM_LOGS[report.outcome]
+    if not report.evidence.is_supervised and report.outcome in _FROM_OUTSIDE:
+        return _FROM_OUTSIDE[report.outcome]
     if report.outcome in ("timeout", "unknown") and report.evidence.stop_reason is None:
         return "The job was still running when this was read."
     if report.outcome == "ok" and any(job.outcome == "crash" for job in report.jobs):
@@ -42,11 +49,12 @@ def meaning(report: Report) -> str:
 def conditions(evidence: Evidence) -> str:
     """Such as "2 ranks, device cpu, backend gloo, torch 2.13.0, 1.2 s"."""
     observed = len(evidence.ranks)
-    size = evidence.world_size or (0 if evidence.is_only_logs else observed)
+    is_countable = evidence.is_supervised or bool(evidence.workers)
+    size = evidence.world_size or (observed if is_countable else 0)
     ranks = count(size, "rank") + (f" ({observed:,} observed)" if observed != size else "")
     seconds = evidence.captured - evidence.started
     parts = [
-        ranks if size or not evidence.is_only_logs else None,
+        ranks if size or is_countable else None,
         evidence.device and f"device {evidence.device}",
         evidence.backend and f"backend {evidence.backend}",
         evidence.torch and f"torch {evidence.torch}",

@@ -37,7 +37,8 @@ def print_report(console: Console, report: Report, folder: Path | None = None) -
         print_hosts(console, report.hosts)
         sheet = _Sheet(console)
     # With no ranks to list, there is room for every finding.
-    in_full = len(report.findings) if evidence.is_only_logs else 1
+    has_ranks = evidence.is_supervised or bool(evidence.workers)
+    in_full = 1 if has_ranks else len(report.findings)
     for position, finding in enumerate(report.findings[:in_full]):
         sheet.add("", "")
         _add_finding(sheet, finding, position, evidence)
@@ -48,7 +49,7 @@ def print_report(console: Console, report: Report, folder: Path | None = None) -
         )
     if len(later) > _MOST_LATER_FINDINGS:
         sheet.add("", f"{count(len(later) - _MOST_LATER_FINDINGS, 'more finding')}: see --json or --html.")
-    if not evidence.is_only_logs:
+    if has_ranks:
         sheet.add("", "")
         sheet.add("Ranks", *_rank_lines(report))
     for note in evidence.notes:

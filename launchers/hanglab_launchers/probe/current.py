@@ -7,6 +7,7 @@ import atexit
 import os
 import sys
 import threading
+from contextlib import suppress
 from functools import wraps
 from typing import TYPE_CHECKING, Any
 
@@ -57,6 +58,7 @@ def hook_process_target(process_module: Any) -> None:
 
     @wraps(run)
     def run_target(self: Any) -> None:
+        _offer_stack()
         try:
             run(self)
         except Exception as error:
@@ -65,6 +67,19 @@ def hook_process_target(process_module: Any) -> None:
             raise
 
     process_module.BaseProcess.run = run_target
+
+
+def _offer_stack() -> None:
+    """In a rank's child, such as a DataLoader worker."""
+    if (folder := os.environ.get(layout.PARENT_FOLDER_VARIABLE)) and not recorder:
+        import faulthandler
+
+        from .recorder import STACK_SIGNAL
+
+        with suppress(OSError):
+            path = os.path.join(folder, layout.CHILD_STACKS)
+            dumps = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+            faulthandler.register(STACK_SIGNAL, dumps, all_threads=True)
 
 
 def _hook_exits() -> None:

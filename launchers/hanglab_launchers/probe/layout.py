@@ -11,6 +11,7 @@ FORMAT = 1
 FOLDER_VARIABLE = "HANGLAB_NODE_FOLDER"
 CLAIMED_VARIABLE = "HANGLAB_RANK_CLAIMED"
 PARENT_VARIABLE = "HANGLAB_PARENT_RANK"
+PARENT_FOLDER_VARIABLE = "HANGLAB_PARENT_FOLDER"
 OUTPUT_VARIABLE = "HANGLAB_OUTPUT_NAME"
 NO_DNS_VARIABLE = "HANGLAB_NO_DNS"
 SHIM_VARIABLE = "HANGLAB_SHIM_PID"
@@ -27,6 +28,7 @@ LIFE = "life.jsonl"
 STATUS = "status.json"
 LOCK = "alive.lock"
 NATIVE_STACK = "stack.txt"
+CHILD_STACKS = "child-stacks.txt"  # shared by a rank's children, which are asked one at a time
 
 NO_ROOM = "The run folder could not be written: its disk was full."
 

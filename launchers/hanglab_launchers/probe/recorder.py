@@ -89,6 +89,7 @@ class Recorder:
             settings=layout.settings(os.environ),
         )
         os.environ[layout.PARENT_VARIABLE] = f"{os.uname().nodename}-{os.getpid()}"
+        os.environ[layout.PARENT_FOLDER_VARIABLE] = folder
 
     def life(self, kind: str, **facts: Any) -> None:
         layout.append_life(self.folder, kind, **facts)

@@ -42,6 +42,8 @@ class _Sampler:
         self._sorter = ThreadSorter(recorder)
         self._fingerprint: Any = None
         self._still_for = 0.0
+        self._waited = 0.0  # in one call, whatever other threads did meanwhile
+        self._newest_wait: int | None = None
         self._network_noted = False
 
     def run(self) -> None:
@@ -65,6 +67,10 @@ class _Sampler:
         self._still_for = self._still_for + slept if fingerprint == self._fingerprint else 0.0
         self._fingerprint = fingerprint
 
+        newest = max((call.index for call in waits), default=None)
+        self._waited = self._waited + slept if newest is not None and newest == self._newest_wait else 0.0
+        self._newest_wait = newest
+
         for call in waits:
             recorder.log.keep(call)
         joining = any(call.op.kind == "init_process_group" for call in waits)
@@ -72,9 +78,12 @@ class _Sampler:
             self._network_noted = True
             recorder.note_network()
 
-        status = json.dumps(
-            {"time": time.time(), "calls": calls, "still_for": round(self._still_for, 3), "threads": threads}
-        )
+        times = {
+            "time": time.time(),
+            "still_for": round(self._still_for, 3),
+            "waited": round(self._waited, 3),
+        }
+        status = json.dumps({**times, "calls": calls, "threads": threads})
         # Overwritten in place, since a rename makes some file systems flush. The checksum shows torn reads.
         os.pwrite(self._status, f"[{zlib.crc32(status.encode())},{status}]\n".encode(), 0)
         if calls > UNDER_WAY and has_called:
@@ -99,4 +108,5 @@ class _Sampler:
             "fences": [[call.index, call.fence] for call in sample.waits if call.fence],
             "timeout": sample.timeout,
             "connecting": sample.is_connecting,
+            "lock": sample.lock,
         }

@@ -10,7 +10,7 @@ import time
 from types import FrameType
 from typing import Any
 
-from . import flight_recorder, frames, reach
+from . import flight_recorder, frames, locks, reach
 from .call_log import Call
 from .recorder import Recorder, ThreadState, python_threads
 
@@ -28,6 +28,7 @@ class Sample:
         self.waits: list[Call] = []
         self.timeout: float | None = None
         self.is_connecting = False
+        self.lock: list[Any] | None = None
 
 
 class ThreadSorter:
@@ -72,6 +73,8 @@ class ThreadSorter:
             sample.state = "parked"
         elif not _may_communicate(sample):
             sample.state = "bystander"
+        elif frozen and idle:
+            sample.lock = locks.of_thread(sample.stack[0])
 
 
 def _is_in(sample: Sample, function: str) -> bool:

@@ -4,6 +4,7 @@ import fcntl
 import os
 import struct
 import sys
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,6 +13,8 @@ import psutil
 from hanglab_launchers.probe import layout
 from hanglab_launchers.probe.recorder import STACK_SIGNAL
 
+MOST_CHILDREN = 32
+STACK_LIMIT = 0.3
 _HELPERS = ("multiprocessing.resource_tracker", "multiprocessing.forkserver")
 
 
@@ -42,6 +45,35 @@ def request_stack(rank_folder: Path, keeper_pid: int) -> None:
                 layout.append_life(str(rank_folder), "stopped")
             elif process.pid == pid:
                 os.kill(pid, STACK_SIGNAL)
+
+
+def note_childrens_stacks(rank_folder: Path) -> None:
+    """Only children that hold the file open, and handle the signal, are sent it: it would end any other."""
+    dumps, stacks = rank_folder.resolve() / layout.CHILD_STACKS, {}
+    with suppress(OSError, psutil.Error):
+        pid = lock_holder(rank_folder)
+        for child in descendants(pid)[:MOST_CHILDREN] if pid else ():
+            with suppress(OSError, psutil.Error):
+                if any(file.path == str(dumps) for file in child.open_files()) and _handles_signal(child.pid):
+                    os.truncate(dumps, 0)
+                    child.send_signal(STACK_SIGNAL)
+                    stacks[child.pid] = _when_written(dumps)
+    if stacks:
+        layout.append_life(str(rank_folder), "children", stacks=stacks)
+
+
+def _handles_signal(pid: int) -> bool:
+    caught = Path(f"/proc/{pid}/status").read_text(errors="replace").partition("SigCgt:")[2].split()[0]
+    return bool(int(caught, 16) >> (STACK_SIGNAL - 1) & 1)
+
+
+def _when_written(file: Path) -> str:
+    deadline, text = time.monotonic() + STACK_LIMIT, ""
+    while time.monotonic() < deadline:
+        time.sleep(0.01)
+        if text == (text := file.read_text(errors="replace")) != "":
+            break
+    return text
 
 
 def only_ranks_remain(rank_folders: list[Path], keeper_pid: int) -> bool:

@@ -4,12 +4,14 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from hanglab.diagnosis.analysis import Analysis
+from hanglab.diagnosis.delays import outside
 from hanglab.diagnosis.explanation import Explanation, describe_call, explain, quote
 from hanglab.diagnosis.failures.deaths import has_failed, has_left, is_victim, time_of_failure, timed_out
 from hanglab.diagnosis.ledger import Ledger, is_collective
+from hanglab.messages.stacks import Doing
 from hanglab.model import phrases
 from hanglab.model.causes import Cause
-from hanglab.model.evidence import Frame, Worker
+from hanglab.model.evidence import Evidence, Frame, Thread, Worker
 from hanglab.model.report import Wait
 
 
@@ -29,6 +31,11 @@ def _busy(analysis: Analysis) -> list[Worker]:
 
 def _unseen(analysis: Analysis) -> set[int]:
     return {rank for wait in analysis.waits for rank in wait.waits_for} - analysis.ledger.workers.keys()
+
+
+def explain_lock(analysis: Analysis) -> Explanation | None:
+    waiting = {rank for wait in analysis.waits for rank in wait.ranks}
+    return outside.explain_lock(analysis.evidence, [analysis.ledger.workers[rank] for rank in waiting])
 
 
 def explain_unseen(analysis: Analysis) -> Explanation | None:
@@ -67,19 +74,23 @@ def explain_straggler(analysis: Analysis) -> Explanation | None:
     for worker in late:
         places[_whereabouts(ledger, worker)].append(worker.rank)
     who = [worker.rank for worker in late]
-    state = _state(late[0])
+    thread = _busy_thread(late[0])
+    reason, cited = outside.held_up_by(analysis.evidence, late[0], thread)
+    state = _state(analysis.evidence, late[0])
     message = f"{phrases.ranks(who, 'was', 'were')} {state} at {phrases.place(_busy_stack(late[0]))}"
     if others := waiting - set(who):
         message += f" while {phrases.ranks(others)} waited. That is no deadlock between the ranks."
     else:
         message += ", and no other rank was waiting."
+    message = f"{message} {reason}".rstrip()
     lines = [f"{phrases.ranks(ranks)}: {place}" for place, ranks in places.items()] + _described(analysis)
     stacks = _stacks(waits) | {worker.rank: _busy_stack(worker) for worker in late}
     is_inferred = any(not one.raised and not timed_out(one) for one in analysis.failed)
     if is_inferred:
         aborted = phrases.ranks(one.rank for one in analysis.failed)
         lines.append(f"{aborted} aborted during the wait, as NCCL's watchdog does at its timeout")
-    return explain(Cause.STRAGGLER, message, who, stacks, lines, certain=not is_inferred)
+    also_at = [(late[0].rank, cited)] if cited else []
+    return explain(Cause.STRAGGLER, message, who, stacks, lines, certain=not is_inferred, also_at=also_at)
 
 
 def explain_late_arrival(ledger: Ledger) -> Explanation | None:
@@ -105,9 +116,11 @@ def explain_late_arrival(ledger: Ledger) -> Explanation | None:
     return explain(Cause.STRAGGLER, message, who, {one.rank: one.site.frames for one in (call, *late)}, lines)
 
 
-def _state(worker: Worker) -> str:
+def _state(evidence: Evidence, worker: Worker) -> str:
     if worker.suspended:
         return "suspended"
+    if (activity := outside.activity(evidence, _busy_thread(worker))).doing in (Doing.LOADER, Doing.LOCK):
+        return str(activity)
     states = {thread.state for thread in worker.threads}
     return "blocked on a lock or a queue" if "parked" in states and "running" not in states else "still busy"
 
@@ -116,8 +129,13 @@ def _stacks(waits: Sequence[Wait]) -> dict[int, Sequence[Frame]]:
     return {rank: wait.call.site.frames for wait in waits for rank in wait.ranks}
 
 
+def _busy_thread(worker: Worker) -> Thread:
+    running = (thread for thread in worker.threads if thread.state == "running")
+    return next(running, worker.threads[0] if worker.threads else Thread("MainThread", "running"))
+
+
 def _busy_stack(worker: Worker) -> tuple[Frame, ...]:
-    return next((thread.stack for thread in worker.threads if thread.state == "running"), worker.stack)
+    return _busy_thread(worker).stack or worker.stack
 
 
 def _whereabouts(ledger: Ledger, worker: Worker) -> str:

@@ -166,10 +166,16 @@ def _missing_member(log: Log, stalls: list[Stall]) -> Finding:
         return _absent(log, f"{seen}, {why}", facts, waiting)
     if len(silent) > 1 and len(silent) >= len(waiting) and not silent & log.ranks:
         why = (
-            f"The log holds nothing from {phrases.ranks(silent)}: add the other hosts' logs to see who is"
-            " missing."
+            f"The log holds nothing from {phrases.ranks(silent)}: add the other hosts' logs to see who"
+            " is missing."
         )
         return _absent(log, f"{seen}. {why}", facts, set())
+    if len(silent) > 1 and len(silent) >= len(waiting) and (unheard := silent - log.ranks):
+        why = (
+            f"but the log holds nothing from {phrases.ranks(unheard)}: add the other hosts' logs to see who "
+            "is missing."
+        )
+        return _absent(log, f"{seen}. {phrases.sentence(none_from)}, {why}", facts, set())
     why = "and so probably never made that call, being in another branch, still busy or dead."
     return _absent(log, f"{seen}. {phrases.sentence(none_from)}, {why}", facts, silent)
 
@@ -200,14 +206,16 @@ def _all_agree(log: Log, seen: str, facts: list[Fact], *, counted: bool) -> Find
     everyone = (
         "That is every rank" if counted else "If that is every rank (the log doesn't give the world size)"
     )
+    trial = (
+        "Test the network between these hosts with nccl-tests, and check their firewalls."
+        if log.on_several_hosts
+        else "On one host, try NCCL_P2P_DISABLE=1: if that helps, check PCIe ACS and the IOMMU."
+    )
     return cite(
         Cause.STALLED_TRANSPORT,
         f"{seen}. {everyone}, {'so ' * counted}none is missing, and the fault is probably below the script:"
         " the network, a GPU, or peer-to-peer transfers between GPUs.",
         facts,
         likely=True,
-        fix=(
-            "Rerun with NCCL_DEBUG=INFO and pass every host's log. On one host, try NCCL_P2P_DISABLE=1: if"
-            f" that helps, check PCIe ACS and the IOMMU. {_rerun(log)}"
-        ),
+        fix=(f"Rerun with NCCL_DEBUG=INFO and pass every host's log. {trial} {_rerun(log)}"),
     )

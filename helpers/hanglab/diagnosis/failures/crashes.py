@@ -28,12 +28,11 @@ def _points_elsewhere(analysis: Analysis, worker: Worker) -> bool:
     else:
         is_vague = (worker.exit_code or 0) > 0 or worker.exit_code == -signal.SIGBUS
     kinds = [kind for kind in analysis.log.facts if kind not in (*DESCRIPTIVE, lines.PEER_LOST)]
+    stated = (lines.NATIVE, lines.KERNEL_ASSERTION)
     said = (
-        fact
-        for fact in analysis.log.all(*kinds, lines.SIGNALLED, lines.NATIVE)
-        if fact.file.rank == worker.rank
+        fact for fact in analysis.log.all(*kinds, lines.SIGNALLED, *stated) if fact.file.rank == worker.rank
     )
-    return is_vague or any(fact.kind.failure or fact.trace or fact.kind is lines.NATIVE for fact in said)
+    return is_vague or any(fact.kind.failure or fact.trace or fact.kind in stated for fact in said)
 
 
 def mismatch_before_crash(analysis: Analysis) -> list[Explanation]:

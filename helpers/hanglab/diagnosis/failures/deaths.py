@@ -116,9 +116,9 @@ def _explain_death(evidence: Evidence, workers: list[Worker], dead: list[Worker]
     )
 
 
-def shorten(message: str) -> str:
+def shorten(message: str, longest: int = LONGEST_MESSAGE) -> str:
     line = " ".join(message.split())
-    if len(line) <= LONGEST_MESSAGE:
+    if len(line) <= longest:
         return line
-    sentences, stop, _ = line[:LONGEST_MESSAGE].rpartition(". ")
-    return f"{sentences}." if stop else f"{line[:LONGEST_MESSAGE]}..."
+    sentences, stop, _ = line[:longest].rpartition(". ")
+    return f"{sentences}." if stop else f"{line[:longest]}..."

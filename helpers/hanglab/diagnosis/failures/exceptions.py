@@ -2,22 +2,32 @@
 
 from bisect import bisect_left
 
-from hanglab.diagnosis.failures.kills import exited_with_error
-from hanglab.diagnosis.quoting import cite, who
+from hanglab.diagnosis.failures.deaths import shorten
+from hanglab.diagnosis.failures.kills import exited_with_error, global_ranks
+from hanglab.diagnosis.quoting import cite, distinct, hosts_of, names, ranks_of, who
 from hanglab.messages import error_texts, lines, remedies
-from hanglab.messages.log import Log
+from hanglab.messages.log import LAST_OUTPUT, Log
+from hanglab.model import phrases
 from hanglab.model.causes import Cause
 from hanglab.model.facts import Fact, File
 from hanglab.model.findings import Finding
 
 NEARBY = 400  # lines between an exception and the failure that it may have caused
 LAST_WORDS = 8  # lines from the end of a file, or of its progress
-LAST_OUTPUT = 60  # lines that a dying job may still print: buffered steps, a tracker's summary
 
 _IMPORT_ERRORS = ("ImportError", "ModuleNotFoundError")
 DESCRIPTIVE = (
     *(lines.RAISED, lines.HANDLED, lines.RAY, lines.GLOO, lines.WORLD_SIZE, lines.NODE_COUNT),
     *(lines.TORN_DOWN, lines.NATIVE, *lines.LAUNCHER_LINES),
+    *(
+        lines.SUCCEEDED,
+        lines.SPAWN_REPORT,
+        lines.TASKS_FAILED,
+        lines.RESTARTED,
+        lines.LAUNCHING,
+        lines.GPU_FULL,
+        lines.KERNEL_ASSERTION,
+    ),
 )
 
 
@@ -66,6 +76,7 @@ def _ended_the_job(log: Log, fact: Fact, nearby: list[Fact]) -> bool:
     """Libraries print tracebacks and go on, so one needs a sign that it was the end."""
     progress = log.progress_after(fact)
     at_the_end = fact.part.last_line - fact.line <= LAST_WORDS and not _trained_on(log, fact)
+    at_the_end = at_the_end and not any(one.part is fact.part for one in log.all(lines.SUCCEEDED)[-1:])
     if not fact.trace:
         if remedies.is_gpu_full(fact["wrapped"]):  # a search for the batch size runs out of memory on purpose
             return progress <= LAST_WORDS and (bool(nearby) or at_the_end)
@@ -101,7 +112,7 @@ def rank_raised(log: Log) -> Finding | None:
     before = [fact for fact in fatal if not log.failures or not log.failures[0].precedes(fact)]
     # Of tracebacks without that mark, the earlier ones may well have been caught.
     first = uncaught[0] if uncaught else before[-1] if before else fatal[0]
-    return _blame(first, fatal, likely=not uncaught)
+    return _blame(log, first, fatal, likely=not uncaught)
 
 
 def first_exception(log: Log) -> Finding | None:
@@ -114,7 +125,7 @@ def first_exception(log: Log) -> Finding | None:
         failed = any(one.file is fact.file and 0 < one.line - fact.line <= LAST_OUTPUT for one in following)
         if (failed and not log.progress_after(fact)) or _uncaught(fact) or _ended_the_job(log, fact, []):
             fatal.append(fact)
-    return _blame(fatal[0], fatal, likely=True) if fatal else None
+    return _blame(log, fatal[0], fatal, likely=True) if fatal else None
 
 
 def native_exception(log: Log) -> Finding | None:
@@ -135,17 +146,79 @@ def native_exception(log: Log) -> Finding | None:
     )
 
 
-def _blame(first: Fact, fatal: list[Fact], *, likely: bool) -> Finding:
-    alike = [
-        fact
-        for fact in fatal
-        if (fact["type"], fact["message"][:12]) == (first["type"], first["message"][:12])
-    ]
-    where = f" at {first.trace.file}:{first.trace.line}" if first.trace and first.trace.file else ""
-    text = ": ".join(filter(None, [first["type"], first["message"][:160].rstrip(". ")]))
-    message = f"{who(alike)} raised {text}{where}."
-    fix = remedies.remedy(first["wrapped"])
-    return cite(Cause.RANK_RAISED, message, [first, *alike], likely=likely, fix=fix)
+def fatal_error(log: Log) -> Finding | None:
+    facts = log.unrecovered(log.all(lines.FATAL))[:1]
+    if not facts:
+        return None
+    message = f"{who(facts)} aborted in a native library: {facts[0]['message'].rstrip('. ')}."
+    fix = (
+        "Read that library's lines above this one, and rerun with PYTHONFAULTHANDLER=1 for the Python stack."
+    )
+    return cite(Cause.RANK_RAISED, message, facts, fix=fix)
+
+
+def _blame(log: Log, outer: Fact, fatal: list[Fact], *, likely: bool) -> Finding:
+    first = outer.innermost
+    alike = [fact for fact in fatal if _gist(fact.innermost) == _gist(first)]
+    trace = next((one.trace for one in (first, outer) if one.trace and one.trace.file), None)
+    where = f" at {trace.file}:{trace.line}" if trace else ""
+    ranks, hosts, named = _failed_processes(log, alike)
+    told = [f"{named} raised {_text(first)}{where}."]
+    if first is not outer:
+        told.append(f"It was passed on as {_text(outer)}.")
+    elif first.handling and _gist(first.handling.innermost) != _gist(first):
+        told.append(f"That happened while handling {_text(first.handling.innermost)}.")
+    fix, stated = remedies.remedy(first["wrapped"]), _stated_cause(log, outer)
+    if stated and stated.kind is lines.KERNEL_ASSERTION:
+        kernel = f"The CUDA kernel {stated['kernel']}" if stated["kernel"] else "A CUDA kernel"
+        told.insert(0, f"{kernel} failed the device-side assertion `{stated['test']}`, and the rest follows.")
+        fix = remedies.BAD_KERNEL
+    elif stated and not remedies.is_gpu_full(first["wrapped"]):
+        told.insert(0, "A GPU ran out of memory, and the rest follows.")
+        fix = remedies.GPU_FULL
+    else:
+        stated = None
+    facts = [*filter(None, [stated]), first, outer, *alike]
+    return cite(Cause.RANK_RAISED, " ".join(told), facts, likely=likely, ranks=ranks, hosts=hosts, fix=fix)
+
+
+def _gist(fact: Fact) -> tuple[str, str]:
+    return fact["type"], fact["message"][:12]
+
+
+def _text(fact: Fact) -> str:
+    return ": ".join(filter(None, [fact["type"], shorten(fact["message"], 160).rstrip(".: ")]))
+
+
+def _stated_cause(log: Log, fact: Fact) -> Fact | None:
+    """The GPU's own complaint. A kernel's comes late and unsigned, and a lack of memory may be got over."""
+    for one in log.all(lines.KERNEL_ASSERTION):
+        if one.file is fact.file or len(log.files) <= 2:
+            return one
+    near = (
+        one
+        for one in log.all(lines.GPU_FULL)
+        if one.precedes(fact) and fact.line - one.line <= LAST_OUTPUT and one.rank in (None, fact.rank)
+    )
+    return next((one for one in near if not log.progress_after(one)), None)
+
+
+def _failed_processes(log: Log, facts: list[Fact]) -> tuple[set[int], list[str], str]:
+    """Their ranks and hosts, and a name for them. Without prefixes, only the launcher says who failed."""
+    ranks, hosts = ranks_of(facts), hosts_of(facts)
+    exits = [fact for fact in log.all(lines.FIRST_EXIT)[:1] if exited_with_error(fact)]
+    has_victims = bool(log.all(lines.PEER_LOST, lines.WORK_TIMEOUT, lines.GLOO_TIMEOUT))
+    if not ranks and not has_victims and len(log.all(lines.FIRST_EXIT)) == 1:
+        statuses = list(filter(exited_with_error, log.all(lines.FAILURE_STATUS)))
+        failed = [fact for fact in statuses if len(facts) > 1 or (exits and fact["pid"] == exits[0]["pid"])]
+        ranks, hosts = global_ranks(log, failed), hosts or hosts_of(failed)
+    tasks = log.all(lines.TASKS_FAILED) if not has_victims else []
+    if not ranks and not hosts and 0 < len(tasks) <= len(facts):
+        hosts = distinct(fact["node"] for fact in tasks)
+        numbers = ", ".join(sorted(fact["tasks"] for fact in tasks)[:8])
+        return ranks, hosts, f"srun's task{'s' * (not numbers.isdecimal())} {numbers} on {names(hosts)}"
+    subject = phrases.ranks(ranks) if ranks else "a rank"
+    return ranks, hosts, phrases.sentence(subject + (f" on {names(hosts)}" if hosts else ""))
 
 
 def command_refused(log: Log) -> Finding | None:

@@ -1,8 +1,8 @@
 """Ranks that were killed."""
 
-from itertools import pairwise
+from itertools import chain, pairwise
 
-from hanglab.diagnosis.quoting import cite, on, whom
+from hanglab.diagnosis.quoting import cite, on, ranks_of, whom
 from hanglab.messages import lines
 from hanglab.messages.log import Log
 from hanglab.model import phrases
@@ -49,6 +49,12 @@ def _cleared_away(kill: Fact, first: Fact | None) -> bool:
     return first is not None and first.kind is not lines.PEER_LOST and first.precedes(kill)
 
 
+def out_of_memory(log: Log) -> Finding | None:
+    """The scheduler's word, which explains the exceptions of whoever lost a helper process."""
+    is_gpu_full = any(map(log.raised, log.all(lines.GPU_FULL)))
+    return rank_killed(log) if log.all(lines.OUT_OF_MEMORY) and not is_gpu_full else None
+
+
 def rank_killed(log: Log) -> Finding | None:
     stopped = {fact["pid"] for fact in log.all(lines.TORN_DOWN)}
     waits = log.all(lines.WORK_TIMEOUT, lines.GLOO_TIMEOUT)[:1]
@@ -64,7 +70,10 @@ def rank_killed(log: Log) -> Finding | None:
     memory = log.all(lines.OUT_OF_MEMORY)
     number = _signal(killed[0]) if killed else KILL
     killed = [fact for fact in killed if _signal(fact) == number]
-    if not memory and (not killed or log.all(lines.CANCELLED) or (number == BUS and log.all(lines.SHM_FULL))):
+    is_cancelled = any(
+        one["why"] or one.precedes(fact) for one in log.all(lines.CANCELLED) for fact in killed[:1]
+    )
+    if not memory and (not killed or is_cancelled or (number == BUS and log.all(lines.SHM_FULL))):
         return None
     ranks = global_ranks(log, killed)
     hosts = [fact["node"] or fact.host for fact in (*killed, *memory)]
@@ -100,20 +109,15 @@ def global_ranks(log: Log, exits: list[Fact]) -> set[int]:
     summary = log.all(lines.FAILURE_RANK, lines.FAILURE_STATUS)
     wanted = set(exits)
     above = (one for one, below in pairwise(summary) if below in wanted and below.line - one.line <= 2)
-    return {int(fact["rank"]) for fact in (*above, *exits) if fact["rank"]}
+    spawned = (fact for fact in exits if fact.kind is lines.SIGNALLED and fact["local"])
+    return {int(fact["rank"]) for fact in (*above, *exits) if fact["rank"]} | ranks_of(spawned)
 
 
 def stopped_otherwise(log: Log) -> Finding | None:
-    """A time limit is left out: it ends a hung job too, and so doesn't show the cause."""
-    if facts := [fact for fact in log.all(lines.CANCELLED) if "TIME" not in fact["why"].upper()]:
-        message = f"Slurm cancelled the job{on(facts)} because of {facts[0]['why'].lower()}."
+    if facts := [fact for fact in log.all(lines.CANCELLED) if "NODE" in fact["why"]]:
+        node = facts[0]["node"]
+        message = f"Slurm cancelled the job{f' on {node}' if node else on(facts)} because of node failure."
         fix = "Resubmit the job from its last checkpoint; `sacct -j JOB` gives the details."
-        return cite(Cause.RANK_KILLED, message, facts, fix=fix)
-    if facts := log.all(lines.HUNG_UP):
-        message = (
-            f"torchrun{on(facts)} got SIGHUP and stopped its workers: its terminal or SSH session closed."
-        )
-        fix = "Start the job in tmux or screen, or with setsid. nohup is not enough: torchrun handles SIGHUP."
         return cite(Cause.RANK_KILLED, message, facts, fix=fix)
     if facts := [
         fact for fact in log.all(lines.LOADER_ABORTED) if fact.trace is None or not fact.trace.ignored
@@ -146,9 +150,10 @@ def stopped_otherwise(log: Log) -> Finding | None:
 
 
 def _death(ranks: set[int], facts: list[Fact], number: int) -> str:
-    local = next(
-        (f"the worker of local rank {fact['local']}" for fact in facts if fact["local"]), "a process"
-    )
+    tasks = (f"srun's task {fact['tasks']}" for fact in facts if fact["tasks"])
+    workers = (f"the worker of local rank {fact['local']}" for fact in facts if fact["local"])
+    loaders = ("a DataLoader worker" for fact in facts if "DataLoader worker" in fact.quote)
+    local = next(chain(workers, loaders, tasks), "a process")
     subject = phrases.sentence(phrases.ranks(ranks, "was", "were") if ranks else f"{local} was")
     host = next(filter(None, (fact["node"] or fact.host for fact in facts)), None)
     return f"{subject} killed by {SIGNAL_NAMES[number]}{f' on {host}' if host else ''}"

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from hanglab.diagnosis.delays.outside import is_starved
 from hanglab.diagnosis.explanation import Explanation, describe_call, explain, innermost, quote
 from hanglab.diagnosis.failures.deaths import lost_a_peer, shorten
 from hanglab.diagnosis.ledger import Ledger
@@ -9,6 +10,8 @@ from hanglab.model import phrases
 from hanglab.model.causes import Cause
 from hanglab.model.evidence import Raised, Worker
 from hanglab.model.report import Wait
+
+_FIX = "Fix this error. Have the main thread raise a thread's errors again, as Future.result() does."
 
 
 def explain_lost_thread(ledger: Ledger, waits: Sequence[Wait]) -> Explanation | None:
@@ -20,11 +23,11 @@ def explain_lost_thread(ledger: Ledger, waits: Sequence[Wait]) -> Explanation | 
         if worker.rank in wait.waits_for and _was_needed(error, worker, wait)
     ]
     if not missed:
-        return None
+        return _explain_starved(ledger)
     error, worker, wait = max(missed, key=lambda one: one[0].time)
     message = (
         f"A thread of rank {worker.rank} died of {error.type} ({shorten(error.message)}) at "
-        f"{phrases.place(error.stack)}, and the rank went on without it. "
+        f"{phrases.place(error.stack)}, and the rank {_since(worker)}. "
         f"{phrases.sentence(phrases.ranks(wait.ranks, 'waits', 'wait'))} for that rank in "
         f"{phrases.name(wait.call)} at {phrases.place(wait.call.site.frames)}."
     )
@@ -33,7 +36,6 @@ def explain_lost_thread(ledger: Ledger, waits: Sequence[Wait]) -> Explanation | 
         describe_call(ledger.evidence, wait.ranks, wait.call),
     ]
     stacks = dict.fromkeys(wait.ranks, wait.call.site.frames) | {worker.rank: error.stack}
-    fix = "Fix this error. Have the main thread raise a thread's errors again, as Future.result() does."
     return explain(
         Cause.SWALLOWED_EXCEPTION,
         message,
@@ -42,8 +44,35 @@ def explain_lost_thread(ledger: Ledger, waits: Sequence[Wait]) -> Explanation | 
         lines,
         certain=False,
         divergence=[wait.call],
-        fix=fix,
+        also_at=[(worker.rank, at) for at in [innermost(worker.stack)] if at and is_starved(worker)],
+        fix=_FIX,
     )
+
+
+def _explain_starved(ledger: Ledger) -> Explanation | None:
+    """No rank waits in a call where every rank's thread has died."""
+    starved = list(filter(is_starved, ledger.evidence.workers))
+    if not starved:
+        return None
+    worker, error = starved[0], starved[0].lost_threads[-1]
+    message = (
+        f"A thread of rank {worker.rank} died of {error.type} ({shorten(error.message)}) at "
+        f"{phrases.place(error.stack)}, and the rank {_since(worker)}."
+    )
+    return explain(
+        Cause.SWALLOWED_EXCEPTION,
+        message,
+        [one.rank for one in starved],
+        {one.rank: one.lost_threads[-1].stack for one in starved},
+        [f"rank {worker.rank}: {quote(ledger.evidence, stack)}" for stack in (error.stack, worker.stack)],
+        also_at=[(one.rank, at) for one in starved if (at := innermost(one.stack))],
+        fix=_FIX,
+    )
+
+
+def _since(worker: Worker) -> str:
+    waits = f"waits for it on a queue or an event at {phrases.place(worker.stack)}"
+    return waits if is_starved(worker) else "went on without it"
 
 
 def _was_needed(error: Raised, worker: Worker, wait: Wait) -> bool:

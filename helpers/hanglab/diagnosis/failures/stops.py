@@ -6,9 +6,14 @@ from dataclasses import replace
 
 from hanglab.diagnosis.explanation import Explanation, explain, quote
 from hanglab.diagnosis.failures.deaths import has_failed, has_left, is_victim, time_of_failure
+from hanglab.diagnosis.quoting import cite, names
+from hanglab.messages import lines
+from hanglab.messages.log import JUST_BEFORE, Log
 from hanglab.model import phrases
 from hanglab.model.causes import Cause
 from hanglab.model.evidence import ENDING_SIGNALS, Evidence, Frame, Observed, Stop, Worker
+from hanglab.model.facts import Fact
+from hanglab.model.findings import Finding
 
 # A scheduler signals the processes of its nodes one by one, so ranks may end before hanglab hears of it.
 SPREAD = 2.0
@@ -64,11 +69,11 @@ def explain_stop(stop: Stop, evidence: Evidence, stood: Evidence) -> Explanation
         if stood.workers
         else "before any rank started"
     )
-    lines = [f"{phrases.ranks(who)}: {quote(evidence, stacks[who[0]])}" for _, who in ordered]
+    quoted = [f"{phrases.ranks(who)}: {quote(evidence, stacks[who[0]])}" for _, who in ordered]
     if steps := max((one.calls[-1].step for one in stood.workers if one.calls), default=0):
-        lines.append(f"training had reached step {steps:,}")
+        quoted.append(f"training had reached step {steps:,}")
     running = {rank: stacks[rank] for who in places.values() for rank in who}
-    return explain(Cause.STOPPED, f"The job {how} {when}.", (), running, lines).as_warning()
+    return explain(Cause.STOPPED, f"The job {how} {when}.", (), running, quoted).as_warning()
 
 
 def _stack(stood: Worker, real: Worker) -> Sequence[Frame]:
@@ -80,3 +85,40 @@ def _activity(worker: Worker) -> str:
     waits = {index for thread in worker.threads for index in thread.waits}
     call = next((call for call in reversed(worker.pending) if call.index in waits), None)
     return f"in {phrases.name(call)}" if call else "running"
+
+
+def logged_stop(log: Log) -> Finding | None:
+    if not log.stops:
+        return None
+    first = min(log.stops, key=lambda fact: (not fact["why"], fact["scope"] != "JOB"))
+    how, fix = _how_it_was_stopped(first)
+    if calls := names(fact.trace.call for fact in log.stops if fact.trace and fact["type"]):
+        how += f" while it waited in {calls}. The log doesn't show for whom"
+        fix = "If it was stuck, run `hanglab attach` before you interrupt it next time."
+    trained = first.part.last_training_line
+    if not trained:
+        progress = "The log shows no training before that, so the job may have been stuck."
+    elif first.line - trained > JUST_BEFORE:
+        progress = f"Training last shows on line {trained:,}. If that was long before, the job was stuck."
+    else:
+        progress = "The lines just before show training. Compare their time, to see whether it had got stuck."
+    facts = [first, *log.stops]
+    return cite(Cause.STOPPED, f"{how}. {progress}", facts, severity="warning", ranks=(), hosts=(), fix=fix)
+
+
+def _how_it_was_stopped(fact: Fact) -> tuple[str, str | None]:
+    if "TIME" in fact["why"].upper():
+        return "Slurm cancelled the job at its time limit", "Ask for more time, or resume from a checkpoint."
+    if fact.kind is lines.CANCELLED:
+        why = f" because of {fact['why'].lower()}" if fact["why"] else ", as it does on scancel"
+        return f"Slurm cancelled the job{why}", None
+    if fact["number"] == "1" or fact["name"] in ("SIGHUP", "Hangup"):
+        fix = "Start the job in tmux or screen, or with setsid. nohup is not enough: torchrun handles SIGHUP."
+        return "The job got SIGHUP, so its terminal or SSH session closed", fix
+    if fact["number"] == "15" or fact["name"] == "SIGTERM":
+        fix = "A scheduler also sends it when another node has failed, so look in the other nodes' logs."
+        return "The job's launcher was sent SIGTERM", fix
+    return (
+        "The job was interrupted",
+        "That is Ctrl-C or SIGINT. mp.spawn also interrupts its workers when it is killed.",
+    )

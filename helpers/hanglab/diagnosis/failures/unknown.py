@@ -5,8 +5,8 @@ from hanglab.diagnosis.delays import ras
 from hanglab.diagnosis.delays.watchdog import RECORDER
 from hanglab.diagnosis.explanation import Explanation, explain
 from hanglab.diagnosis.failures.kills import global_ranks
-from hanglab.diagnosis.quoting import cite, names, who
-from hanglab.messages import lines
+from hanglab.diagnosis.quoting import cite, who
+from hanglab.messages import error_texts, lines
 from hanglab.messages.log import Log
 from hanglab.messages.tracebacks import RENDEZVOUS
 from hanglab.model import phrases
@@ -21,14 +21,14 @@ SETTINGS = (
 
 def finished_well(log: Log) -> bool:
     finished = {fact.file for fact in log.all(lines.FINISHED)}
-    return len(finished) == len(log.files) and not log.failures
+    return 0 < len(finished) == len(log.files) and not log.failures
 
 
 def too_little_evidence(log: Log) -> Finding | None:
-    if finished_well(log):
+    if finished_well(log) or log.stops:
         return None
     warnings = log.unrecovered(log.all(lines.NCCL_WARNING))
-    failures = log.failures or _last_words(log) or log.all(lines.TOLD_TO_STOP)
+    failures = log.failures or _last_words(log)
     ray = (
         " Under Ray, pass them in runtime_env, and set RAY_DEDUP_LOGS=0 in the driver."
         if log.under_ray
@@ -74,6 +74,13 @@ def _what_is_known(log: Log, failures: list[Fact]) -> str:
                 " end of a job; otherwise read rank 0's log."
             )
         return known
+    is_fatal = (
+        (fact.trace and fact.trace.from_top)
+        or error_texts.SECONDHAND.search(f"{fact['type']} {fact['wrapped']}")
+        for fact in failures
+    )
+    if not log.failures and not any(is_fatal):
+        return "The log holds a traceback, quoted below, but no sign that it ended the job."
     known = "The job failed, but the log doesn't show why."
     if any(fact.trace and fact.trace.call == RENDEZVOUS for fact in failures if fact.kind is lines.PEER_LOST):
         return (
@@ -98,8 +105,6 @@ def _what_is_known(log: Log, failures: list[Fact]) -> str:
     reasons = [fact["next"] for fact in log.all(lines.LAST_ERROR) if fact["next"]]
     if reasons and log.all(lines.NCCL_ERROR):
         return f"{known} NCCL's last error, which no rule explains, was: {reasons[0].rstrip('.')}."
-    if log.all(lines.CANCELLED):
-        return f"{known} Slurm ended it at its time limit, so it was either too slow or hung."
     if exits := log.all(lines.FIRST_EXIT, lines.FAILURE_STATUS):
         ranks = global_ranks(log, [fact for fact in exits if fact["pid"] == exits[0]["pid"]])
         worker = phrases.sentence(phrases.ranks(ranks)) if ranks else "A worker"
@@ -107,16 +112,10 @@ def _what_is_known(log: Log, failures: list[Fact]) -> str:
             f"{known} {worker} ended with status {exits[0]['status']}; its own last words should be above "
             "the launcher's."
         )
+    if any(fact["scope"] == "STEP" for fact in log.all(lines.CANCELLED)):
+        return f"{known} Slurm cancelled its step, as it does on request or when one of the tasks fails."
     if log.all(lines.NCCL_ERROR):
         return f"{known} NCCL's error names only a class; the reason is in a NCCL WARN line before it."
-    if log.all(lines.TOLD_TO_STOP):
-        return (
-            f"{known} torchrun was sent SIGTERM, as a scheduler does when another node has failed or time is"
-            " up. Look in the other nodes' logs."
-        )
-    interrupted = [fact for fact in failures if fact["type"] == "KeyboardInterrupt"]
-    if calls := names(fact.trace.call for fact in interrupted if fact.trace):
-        return f"The job was interrupted while it waited in {calls}. The log doesn't show for whom."
     return known
 
 

@@ -3,7 +3,11 @@
 from hanglab.messages.signature import RANK, signature
 
 JOINED = signature("MEMBER:", rf"GLOBAL_RANK: (?P<rank>{RANK}), MEMBER: \d+/(?P<size>{RANK})", keep="all")
-WORLD_SIZE = signature("world_size", rf"""world[_\s]?size["']? (?:[=:]|\.{{3,}}) (?P<size>{RANK})""")
+WORLD_SIZE = signature(
+    "world_size|rank of",
+    rf"""world[_\s]?size["']? (?:[=:]|\.{{3,}}) (?P<size>{RANK})""",
+    rf"\brank {RANK}\sof\s(?P<size>{RANK})",
+)
 ALL_JOINED = signature(
     "processes registered|Completed store-based|is connected to",
     r"processes registered|Completed store-based barrier|\[Gloo\] Rank \d+ is connected to",
@@ -58,8 +62,6 @@ RENDEZVOUS_EXPIRED = signature(
     failure=True,
 )
 EXIT_BARRIER = signature("on exit barrier", "Error waiting on exit barrier")
-TOLD_TO_STOP = signature("got signal", r"SignalException: Process \d+ got signal: 15\b")
-HUNG_UP = signature("got signal", r"SignalException: Process \d+ got signal: 1\b", failure=True)
 SIGNALLED = signature(
     "received by PID|exits with return code|terminated with signal|died with|exited on signal|: Killed"
     "|Segmentation fault|Bus error|killed by signal|Caught signal|Signal: Aborted|failed (exitcode",
@@ -70,7 +72,7 @@ SIGNALLED = signature(
     r"died with <Signals\.\w+: (?P<number>\d{1,2})>",
     rf"process rank (?P<rank>{RANK}) with PID \d+ on node (?P<node>\S+) exited on signal"
     r" (?P<number>\d{1,2})",
-    r"(?:error: (?P<node>[\w.-]+): tasks? [\d,-]+:|(?P<shell>line \d+: \d+)|killed by signal:"
+    r"(?:error: (?P<node>[\w.-]+): tasks? (?P<tasks>[\d,-]+):|(?P<shell>line \d+: \d+)|killed by signal:"
     r"|Fatal Python error:) (?P<name>Killed|Segmentation fault|Bus error)",
     r"\[(?P<node>[\w.-]{1,253}):(?P<pid>\d+)\] Signal: [a-z\s]{1,30}\((?P<number>\d{1,2})\)",
     r"failed \(exitcode: -(?P<number>\d{1,2})\)(?!\s*l)",
@@ -85,7 +87,36 @@ OUT_OF_MEMORY = signature(
     failure=True,
 )
 LOADER_ABORTED = signature("killed by signal", r"DataLoader worker \(pid \d+\) is killed by signal: Aborted")
-CANCELLED = signature(
-    "CANCELLED AT", r"CANCELLED AT \S{1,30} DUE TO (?P<why>TIME LIMIT|PREEMPTION|NODE FAILURE)", failure=True
+TOLD_TO_STOP = signature(
+    "got signal|Main process received|killed by signal|death signal",
+    r"SignalException: Process \d+ got signal: (?P<number>1|2|15)\b",
+    r"Received (?P<number>1|2|15) death signal",
+    r"(?:Main process received|Received Signals\.) (?P<name>SIG(?:INT|TERM|HUP))",
+    r"DataLoader worker \(pid \d+\) is killed by signal: (?P<name>Hangup|Interrupt)",
+    keep="all",
 )
+_CANCELLED = r"(?:(?P<scope>JOB|STEP) \S{1,30} ON (?P<node>\S{1,253}) )?(?-i:CANCELLED) AT \S{1,30}"
+# srun also cancels a step when one of its tasks has failed.
+CANCELLED = signature(
+    "CANCELLED AT",
+    rf"{_CANCELLED} DUE TO (?P<why>TIME LIMIT|PREEMPTION|NODE FAILURE|JOB REQUEUE)",
+    _CANCELLED,
+    failure=True,
+)
+# What DeepSpeed, torchrun and Accelerate print as they start a job.
+LAUNCHING = signature(
+    "dist_world_size|Setting OMP_NUM_THREADS|values were not passed",
+    r"dist_world_size=|Setting OMP_NUM_THREADS environment|The following values were not passed",
+    keep="all",
+)
+SPAWN_REPORT = signature(
+    "terminated with the following",
+    rf"Process (?P<local>{RANK}) terminated with the following error",
+    keep="all",
+)
+TASKS_FAILED = signature(
+    ": Exited with exit code",
+    r"error: (?P<node>[\w.-]+): tasks? (?P<tasks>[\d,-]{1,80}): Exited with exit code [1-9]",
+)
+RESTARTED = signature("will restart worker group", r"attempts left; will restart worker group", keep="all")
 LAUNCHER_LINES = (FIRST_EXIT, FAILURE_STATUS, LAUNCHER_FAILED, SIGNALLED)

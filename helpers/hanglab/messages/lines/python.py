@@ -4,8 +4,8 @@ from hanglab.messages.signature import signature
 
 TRACEBACK = signature("Traceback (most", r"Traceback \(most recent call last\)")
 IGNORED_TRACEBACK = signature(
-    "Exception ignored|Logging error|Exception in thread",
-    r"Exception ignored|--- Logging error|Exception in thread",
+    "Exception ignored|Logging error|Exception in thread|was never retrieved",
+    r"Exception ignored|--- Logging error|Exception in thread|Task exception was never retrieved",
 )
 FRAME = signature(
     '.py", line|.py:1 in',
@@ -26,9 +26,26 @@ RAISED = signature(
     keep="all",
 )
 HANDLED = signature("During handling of the above", "During handling of the above exception", keep="all")
+CAUSED = signature("was the direct cause", "The above exception was the direct cause", keep="all")
 BAD_COMMAND = signature(
     "error: unrecognized|error: the following|error: argument|can't open file",
     r"\.py: error: (?P<reason>(?:unrecognized|the following) arguments[^\n]{1,200}|argument [^\n]{1,200})",
     r": (?P<reason>can't open file [^\n]{1,200})",
 )
-NATIVE = signature("what():", r"what\(\): (?=(?P<wrapped>\S.{0,200}))(?P<message>[^\n]{1,200})")
+
+
+_LAST_WORDS = r"(?=(?P<wrapped>\S.{0,200}))(?P<message>[^\n]{1,200})"
+NATIVE = signature("what():", rf"what\(\): {_LAST_WORDS}")
+# What MPI, UCX, LLVM and glog print before they abort.
+FATAL = signature(
+    "An error occurred in MPI|Fatal: |LLVM ERROR|Check failed:",
+    r"\*\*\* (?P<message>An error occurred in MPI_\w{1,40})",
+    rf"(?-i:\.c:\d+ +Fatal:|LLVM ERROR:|F\d{{4}}\x20[^\n]{{1,80}}?\] Check failed:) {_LAST_WORDS}",
+    failure=True,
+)
+# The script's own word, which a shell script may also print after a crash.
+SUCCEEDED = signature(
+    "Training finished|Training complete|Finished training|completed successfully|Training done",
+    r"Training (?:finished|completed?|done)\b|Finished training|(?:Job|Run|Training) completed successfully",
+    keep="all",
+)

@@ -29,6 +29,17 @@ GPU_FAULT = signature(
     r"(?P<reason>Memory access fault) by GPU",
     failure=True,
 )
+# These state why an exception nearby was raised, whatever that exception says.
+KERNEL_ASSERTION = signature(
+    "thread: Assertion",
+    r"(?:(?P<kernel>\w{1,60}): )?block: \[[\d,]+\], thread: \[[\d,]+\]"
+    r" Assertion (?P<test>[^\n]{1,120}?) failed",
+)
+GPU_FULL = signature(
+    "CUDA out of memory|HIP out of memory",
+    r"(?:CUDA|HIP) out of memory(?:\. Tried to allocate [\d.]+ \w+)?",
+    keep="all",
+)
 # Failing to attach to a segment is another matter: it was removed, or belongs to another container.
 SHM_FULL = signature(
     "posix_fallocate|creating shared memory|failed to extend|bus error|unable to write to file"
