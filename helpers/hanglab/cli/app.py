@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from hanglab.cli.attach import attach
 from hanglab.cli.check import check
 from hanglab.cli.classroom import classroom
 from hanglab.cli.doctor import doctor
@@ -36,6 +37,7 @@ app.command("gpu-check")(gpu_check)
 app.command()(reset)
 app.command(context_settings=_REST_IS_THEIRS, cls=RunCommand)(run)
 app.command(context_settings=_REST_IS_THEIRS)(watch)
+app.command()(attach)
 app.command()(show)
 app.command()(explain)
 app.command()(doctor)

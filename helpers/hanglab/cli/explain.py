@@ -1,4 +1,4 @@
-"""`hanglab explain`: the cause of a failure, from its logs alone."""
+"""`hanglab explain`: the cause of a failure, from the files that it left."""
 
 import sys
 from typing import Annotated
@@ -13,12 +13,12 @@ from hanglab.cli.reporting import HtmlOption, Reporter
 def explain(
     logs: Annotated[
         list[str],
-        typer.Argument(metavar="LOG...", help="The logs of one job: files, folders, .gz, or - for stdin."),
+        typer.Argument(metavar="PATH...", help="One job's files, folders or archives, or - for stdin."),
     ],
     json: JsonOption = None,
     html: HtmlOption = None,
 ) -> None:
-    """Diagnose a job from its logs, comparing hosts and ranks."""
+    """Diagnose a job from its logs, Flight Recorder dumps or py-spy output."""
     from hanglab.jobs import saved
     from hanglab.sources import log_files
 

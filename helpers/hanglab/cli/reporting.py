@@ -1,4 +1,4 @@
-"""What `run`, `watch`, `show` and `explain` share: their options, and how they deliver a diagnosis."""
+"""What the commands that diagnose share: their options, and how they deliver a diagnosis."""
 
 import os
 import resource
@@ -26,6 +26,12 @@ HtmlOption = Annotated[Path | None, output_option("--html", "Also write a self-c
 OnHangOption = Annotated[OnHang, typer.Option(help="Stop a deadlocked job, or report it and keep watching.")]
 TimeoutOption = Annotated[
     float | None, typer.Option(metavar="SECONDS", help="Stop the job after this long, and say where it was.")
+]
+StallOption = Annotated[
+    float | None,
+    typer.Option(
+        metavar="SECONDS", help="Report, and obey --on-hang, once a rank has waited this long for another."
+    ),
 ]
 RunFolderOption = Annotated[
     Path | None,

@@ -15,6 +15,7 @@ from hanglab.cli.reporting import (
     OnHangOption,
     Reporter,
     RunFolderOption,
+    StallOption,
     TimeoutOption,
     exit_as_command,
 )
@@ -35,6 +36,7 @@ def run(
     args: Annotated[list[str] | None, typer.Argument(metavar="[ARGS]...", help="For the script.")] = None,
     device: DeviceOption = Device.AUTO,
     timeout: TimeoutOption = None,
+    stall: StallOption = None,
     on_hang: OnHangOption = OnHang.STOP,
     json: JsonOption = None,
     html: HtmlOption = None,
@@ -90,6 +92,7 @@ def run(
         nproc=_count_ranks(nproc_per_node, device),
         device=device.value,
         timeout=timeout,
+        stall=stall,
         on_hang=on_hang.value,
         warm=warm,
         echo=True,

@@ -12,6 +12,7 @@ from hanglab.cli.reporting import (
     OnHangOption,
     Reporter,
     RunFolderOption,
+    StallOption,
     TimeoutOption,
     exit_as_command,
 )
@@ -20,6 +21,7 @@ from hanglab.cli.reporting import (
 def watch(
     command: Annotated[list[str] | None, typer.Argument(metavar="-- COMMAND...")] = None,
     timeout: TimeoutOption = None,
+    stall: StallOption = None,
     on_hang: OnHangOption = OnHang.REPORT,
     json: JsonOption = None,
     html: HtmlOption = None,
@@ -33,6 +35,7 @@ def watch(
     reporter = Reporter(json, html)
     policy = Policy(
         timeout=timeout,
+        stall=stall,
         stops_stuck_jobs=on_hang is OnHang.STOP,
         passes_signals_on=True,
         on_report=reporter.report,

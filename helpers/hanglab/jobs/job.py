@@ -19,6 +19,7 @@ class Job:
     # A lab's job may share a GPU under "auto", is warm whatever its script does, and leaves nothing running.
     is_lab: bool = False
     timeout: float | None = None
+    stall: float | None = None
     on_hang: Literal["stop", "report"] = "stop"
     env: Mapping[str, str] = field(default_factory=dict)
     uses_dns: bool = True  # if not, the ranks look names up in /etc/hosts alone

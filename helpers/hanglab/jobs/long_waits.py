@@ -11,10 +11,21 @@ from hanglab_launchers.probe import record_files
 LONG_WAIT = 60.0
 
 
-def waited_for(rank_folder: Path) -> float | None:
-    """How long a rank has stood still in a call; None if it is not in one."""
+def waited_for(rank_folder: Path) -> float:
+    """How long a rank has waited in one call, or for one file lock."""
+    status = record_files.read_status(rank_folder) or {"threads": []}
+    is_locked_out = any(thread.get("lock") for thread in status["threads"])
+    return float(max(status.get("waited", 0.0), status["still_for"] if is_locked_out else 0.0))
+
+
+def blocked_for(rank_folder: Path) -> float | None:
+    """How long a rank has stood still in a call, on a file lock or on a queue; None if it can act."""
     status = record_files.read_status(rank_folder)
-    return status["still_for"] if status and any(thread["waits"] for thread in status["threads"]) else None
+    if not status:
+        return None
+    threads = status["threads"]
+    can_act = any(thread["state"] == "running" and not thread.get("lock") for thread in threads)
+    return status["still_for"] if not can_act or any(thread["waits"] for thread in threads) else None
 
 
 class LongWaits:
@@ -28,7 +39,7 @@ class LongWaits:
     def check(self, rank_folders: Callable[[], Iterable[Path]], jobs: Callable[[], list[Evidence]]) -> None:
         if time.monotonic() < self._next_check:
             return
-        waited = max((waited_for(rank) or 0.0 for rank in rank_folders()), default=0.0)
+        waited = max((waited_for(rank) for rank in rank_folders()), default=0.0)
         self._next_check = time.monotonic() + LONG_WAIT - (waited if waited < LONG_WAIT else 0.0)
         if waited < LONG_WAIT:
             return

@@ -36,11 +36,13 @@ def execute(
     passes_signals_on: bool = False,
 ) -> Run:
     check_job(job)
+    check_timeout(job.stall)
     device = choose_device(job.device, job.nproc, may_share_gpu=job.is_lab)
     if device.note and not job.is_lab:
         say(device.note)  # now, and not after hours on the CPU
     policy = Policy(
         timeout=job.timeout,
+        stall=job.stall,
         stops_stuck_jobs=job.on_hang == "stop",
         may_restart=job.torchrun_flags.get("max-restarts", "0") != "0",
         processes=job.world_size,
@@ -59,6 +61,7 @@ def execute(
 
 def watch(command: Sequence[str], folder: Path | None, policy: Policy) -> Run:
     check_timeout(policy.timeout)
+    check_timeout(policy.stall)
     if not command:
         raise HanglabError("Give a command to watch, as in `hanglab watch -- python train.py`.")
     if shutil.which(command[0]) is None:

@@ -17,7 +17,7 @@ from typing import Any
 from hanglab.diagnosis.commands import diagnose_command
 from hanglab.diagnosis.waiting import SETTLE, survivors_are_stuck
 from hanglab.jobs.interruptions import Interruptions
-from hanglab.jobs.long_waits import LongWaits, waited_for
+from hanglab.jobs.long_waits import LongWaits, blocked_for, waited_for
 from hanglab.jobs.notices import say
 from hanglab.jobs.recording import Recording
 from hanglab.jobs.results import Run
@@ -50,6 +50,7 @@ LONGEST_ENDING = 300.0  # a job that still runs this long after a signal was not
 @dataclass(frozen=True, kw_only=True)
 class Policy:
     timeout: float | None = None
+    stall: float | None = None  # a wait of this long counts as a stuck job
     stops_stuck_jobs: bool = True
     may_restart: bool = False  # the launcher may start the ranks again after a failure
     processes: int | None = None  # how many ranks will ever start, where that is known
@@ -75,6 +76,7 @@ class Supervisor:
         self._hung: Records = {}
         self._frozen: dict[str, Any] | None = None  # our own node's record
         self._report_due = math.inf
+        self._is_stalled = False
 
     def run(self) -> Run:
         """Blocks until the job is over. On KeyboardInterrupt it is frozen and stopped first."""
@@ -125,7 +127,7 @@ class Supervisor:
                 return None
             if (policy.stops_stuck_jobs or policy.timeout) and self._recording.is_frozen(self._node):
                 return str(node_files.read_node(self._node)["stop_reason"])  # another node's decision
-            return self._look()
+            return self._look() or self._look_for_stall()
         except Exception as error:
             # Under a scheduler our exit would end the job.
             if self._next_look < math.inf:
@@ -178,6 +180,25 @@ class Supervisor:
             return "failed" if are_stuck and self._recording.is_whole() else None
         return "hang" if hung else None
 
+    def _look_for_stall(self) -> str | None:
+        """A stall that is left running is reported once, and again only after the job has gone on."""
+        limit = self._policy.stall
+        if limit is None or self._hung or self._next_look == math.inf:
+            return None
+        was_stalled, self._is_stalled = (
+            self._is_stalled,
+            any(waited_for(one) >= limit for one in self._live_ranks()),
+        )
+        if not self._is_stalled or was_stalled:
+            return None
+        if self._policy.stops_stuck_jobs:
+            return "timeout"
+        self._collect_native_stacks()
+        self._report(
+            self._run_of({node: {"stop_reason": "timeout"} | one for node, one in self._to_freeze().items()})
+        )
+        return None
+
     def _pause(self, evidence: Evidence) -> float:
         stillest = min((one.still_for for one in evidence.workers if one.ended is None), default=0.0)
         return SLOWEST_LOOK if stillest > 10 else PROGRESS_EVERY if stillest < SETTLE / 2 else POLL
@@ -201,7 +222,7 @@ class Supervisor:
         """A test on the small status files alone, so that a healthy job's calls are never read."""
         waiting = False
         for rank in self._live_ranks():
-            if (waited := waited_for(rank)) is not None:
+            if (waited := blocked_for(rank)) is not None:
                 waiting = waiting or waited >= SETTLE
             elif not any(
                 event["event"] in ("finalizing", "raised") for event in record_files.read_life(rank)
@@ -270,6 +291,9 @@ class Supervisor:
 
         stale = []
         with suppress(OSError):
+            for rank in self._live_ranks():
+                if not waited_for(rank):
+                    inspection.note_childrens_stacks(rank)
             stale = [rank for rank in self._live_ranks() if rank in self._locked and is_stale(rank)]
         if stale and self._launch.keeper_pid:
             for rank in stale:
@@ -309,6 +333,10 @@ class Supervisor:
         except Exception as error:  # the job's own status must get through, whatever is wrong with its record
             unread = {"ranks": [], "gaps": [f"hanglab could not read the job's record: {error!r}."]}
             report = diagnose_command(jobs_of([records[self._node] | unread]))
+        if self._is_stalled and report.outcome == "timeout":
+            left = "" if self._policy.stops_stuck_jobs else " The job is left running."
+            stall = f"A rank waited for {self._policy.stall:g} s, which is the limit that --stall sets.{left}"
+            report.evidence.notes = [*report.evidence.notes, stall]
         if self._recording.earlier_nodes():
             earlier = "The run folder also holds an earlier run. `hanglab show` reports on both."
             report.evidence.notes = [*report.evidence.notes, earlier]
