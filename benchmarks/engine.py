@@ -1,6 +1,6 @@
 """The engine's speed and size targets, each measured beside its baseline in one run.
 
-Usage: python benchmarks/engine.py [lab] [overhead] [call] [step] [million] [many] [scale]
+Usage: python benchmarks/engine.py [lab] [overhead] [call] [step] [values] [million] [many] [scale]
 With no name it runs them all. It exits 1 if a target is missed. Use a machine that is otherwise idle.
 """
 
@@ -74,7 +74,7 @@ def overhead() -> Iterator[Figure]:
 
 
 def cost(name: str, target: float, nproc: int, job: str, *args: str) -> Figure:
-    plain, low, ratio, high = json.loads(output_of(HANGLAB_RUN, nproc, JOBS / job, *args))
+    plain, low, ratio, high = json.loads(output_of([*HANGLAB_RUN, "--no-values"], nproc, JOBS / job, *args))
     return (
         f"{name}: {ratio:.3f}x of {plain * 1e6:,.0f} µs (quartiles {low:.3f} and {high:.3f})",
         ratio <= target,
@@ -90,6 +90,16 @@ def call() -> Iterator[Figure]:
 def step() -> Iterator[Figure]:
     yield cost("DDP", 1.02, 2, "ddp_step.py")
     yield cost("FSDP2", 1.05, 2, "fsdp_step.py")
+
+
+def values() -> Iterator[Figure]:
+    # Every early step is sampled and later ones ever more rarely, so the first steps bound a longer run.
+    for name, shape in (
+        ("1,000 small steps", (4, 256, 320, 1000)),
+        ("100 million parameters", (96, 1024, 8, 16)),
+    ):
+        share = float(output_of(HANGLAB_RUN, 2, JOBS / "value_cost.py", *shape))
+        yield f"{name}: {share:+.2%}", share < 0.02
 
 
 def million() -> Iterator[Figure]:
@@ -154,7 +164,7 @@ def widened(snapshot: str, ranks: int) -> str:
 
 
 BENCHMARKS = {
-    benchmark.__name__: benchmark for benchmark in (lab, overhead, call, step, million, many, scale)
+    benchmark.__name__: benchmark for benchmark in (lab, overhead, call, step, values, million, many, scale)
 }
 
 

@@ -32,11 +32,13 @@ def run(
     timeout: float | None = None,
     env: Mapping[str, object] | None = None,
     warm: bool = False,
+    values: bool = True,
 ) -> Run:
     """Run `script` under torchrun with `nproc` ranks, stop it if it hangs, and diagnose it.
 
     `device` is "auto", "cpu", "gpu" or "shared-gpu". `env` adds to the workers' environment. `warm` forks
     the workers from a process that has torch imported: quicker, but the ranks share one hash seed.
+    `values` compares the replicas' weights and the ranks' batches.
     Raises HanglabError if the job can't be started; a job that fails is a result, not an exception.
     """
     from hanglab.jobs.job import Job
@@ -52,6 +54,7 @@ def run(
         timeout=timeout,
         env={name: str(value) for name, value in (env or {}).items()},
         warm=warm,
+        values=values,
     )
     return execute(job)
 

@@ -33,6 +33,9 @@ StallOption = Annotated[
         metavar="SECONDS", help="Report, and obey --on-hang, once a rank has waited this long for another."
     ),
 ]
+ValuesOption = Annotated[
+    bool, typer.Option("--values/--no-values", help="Compare the replicas' weights, and the ranks' batches.")
+]
 RunFolderOption = Annotated[
     Path | None,
     typer.Option(metavar="DIR", help="Keep the evidence here. The nodes of one job may share the folder."),

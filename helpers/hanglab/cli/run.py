@@ -17,6 +17,7 @@ from hanglab.cli.reporting import (
     RunFolderOption,
     StallOption,
     TimeoutOption,
+    ValuesOption,
     exit_as_command,
 )
 from hanglab.jobs.job import Job
@@ -38,6 +39,7 @@ def run(
     timeout: TimeoutOption = None,
     stall: StallOption = None,
     on_hang: OnHangOption = OnHang.STOP,
+    values: ValuesOption = True,
     json: JsonOption = None,
     html: HtmlOption = None,
     run_folder: RunFolderOption = None,
@@ -94,6 +96,7 @@ def run(
         timeout=timeout,
         stall=stall,
         on_hang=on_hang.value,
+        values=values,
         warm=warm,
         echo=True,
         folder=run_folder,

@@ -14,6 +14,7 @@ from hanglab.cli.reporting import (
     RunFolderOption,
     StallOption,
     TimeoutOption,
+    ValuesOption,
     exit_as_command,
 )
 
@@ -23,6 +24,7 @@ def watch(
     timeout: TimeoutOption = None,
     stall: StallOption = None,
     on_hang: OnHangOption = OnHang.REPORT,
+    values: ValuesOption = False,
     json: JsonOption = None,
     html: HtmlOption = None,
     run_folder: RunFolderOption = None,
@@ -41,4 +43,4 @@ def watch(
         on_report=reporter.report,
         on_long_wait=reporter.mention,
     )
-    exit_as_command(runner.watch(command or (), run_folder, policy))
+    exit_as_command(runner.watch(command or (), run_folder, policy, values=values))

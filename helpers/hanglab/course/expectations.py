@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from hanglab.course.lab_file import Expectation, OutputRule
 from hanglab.model import phrases
+from hanglab.model.causes import OF_VALUES
 from hanglab.model.evidence import Worker
 
 if TYPE_CHECKING:
@@ -14,15 +15,20 @@ if TYPE_CHECKING:
 QUOTED_CHARACTERS = 300
 
 
-def shortfalls(expectation: Expectation, run: "Run") -> list[str]:
+def shortfalls(expectation: Expectation, run: "Run", *, is_a_fix: bool = False) -> list[str]:
     """Each way in which the run is not as expected; none if it is."""
     problems = []
-    first = run.findings[0] if run.findings else None
-    if run.outcome not in expectation.outcome:
+    outcome, findings = run.outcome, run.findings
+    # A silent bug may be described as `ok`, with the output that shows it, whatever the values reveal.
+    if not is_a_fix and "wrong" not in expectation.outcome and OF_VALUES.isdisjoint(expectation.cause):
+        findings = [finding for finding in findings if finding.cause not in OF_VALUES]
+        outcome = "ok" if outcome == "wrong" and all(one.severity != "error" for one in findings) else outcome
+    first = findings[0] if findings else None
+    if outcome not in expectation.outcome:
         why = f" ({first.message})" if first else ""
         problems.append(f"the outcome is {run.outcome}, not {' or '.join(expectation.outcome)}{why}")
-    elif run.outcome == "ok" and not expectation.cause:
-        errors = [finding for finding in run.findings if finding.severity == "error"]
+    elif outcome == "ok" and not expectation.cause:
+        errors = [finding for finding in findings if finding.severity == "error"]
         problems += [f"{error.cause} was not expected ({error.message})" for error in errors]
     if expectation.cause and (first is None or first.cause not in expectation.cause):
         problems.append(

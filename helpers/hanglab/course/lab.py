@@ -60,7 +60,9 @@ class Lab:
             raise HanglabError(
                 "expect takes a run that this lab's run() made, with its usual number of ranks."
             )
-        problems = shortfalls(lab_jobs.expectation(variant, run.to_json()["device"]), run)
+        problems = shortfalls(
+            lab_jobs.expectation(variant, run.to_json()["device"]), run, is_a_fix=variant.role == "fix"
+        )
         if problems:
             raise AssertionError(
                 f"{variant.name} did not do what the lesson describes: {'; '.join(problems)}. If you changed "

@@ -10,6 +10,7 @@ from hanglab.diagnosis.network.rank_facts import error_of
 from hanglab.diagnosis.network.reachability import lacks_interface
 from hanglab.diagnosis.queues import Queues
 from hanglab.diagnosis.script import Script
+from hanglab.diagnosis.values.replicas import Replicas, Traffic, find_replicas
 from hanglab.diagnosis.waiting import blocked_calls, is_deadlocked, merge
 from hanglab.messages import error_texts, lines
 from hanglab.messages.log import Log
@@ -63,6 +64,15 @@ class Analysis:
         outlived = (lines.STORE_RETRY, lines.STORE_BARRIER, lines.UNRESOLVED, lines.PORT_TAKEN, lines.JOINED)
         facts = log.facts | {kind: list(filter(log.raised, log.all(kind))) for kind in outlived}
         return replace(log, facts=facts)
+
+    @cached_property
+    def traffic(self) -> Traffic:
+        return Traffic(self.evidence)
+
+    @cached_property
+    def replicas(self) -> list[Replicas]:
+        is_training = any(worker.values.trained for worker in self.evidence.workers)
+        return find_replicas(self.evidence, self.traffic) if is_training else []
 
     def _state(self) -> State:
         evidence, workers = self.evidence, self.evidence.workers

@@ -12,7 +12,8 @@ from hanglab.diagnosis.network.host_facts import host_rows
 from hanglab.diagnosis.outcomes import outcome_of
 from hanglab.diagnosis.rules import RULES, Role
 from hanglab.diagnosis.stale_advice import without_stale_advice
-from hanglab.model.causes import Cause
+from hanglab.diagnosis.values.drift import comparisons
+from hanglab.model.causes import OF_VALUES, Cause
 from hanglab.model.evidence import Evidence, Observed, Stop
 from hanglab.model.findings import Finding, Location
 from hanglab.model.garbage import without_collection
@@ -66,7 +67,9 @@ def _report(analysis: Analysis) -> Report:
         divergence = tuple(calls[0].call for calls in analysis.blocked.values() if calls and calls[0].awaited)
     blamed = [host for one in findings if one.cause in _INTERFACE_CAUSES for host in one.hosts]
     hosts = host_rows(analysis.log, blamed)
-    return Report(evidence, outcome, tuple(findings), divergence, tuple(analysis.waits), tuple(hosts))
+    compared = tuple(comparisons(analysis))
+    waits = tuple(analysis.waits)
+    return Report(evidence, outcome, tuple(findings), divergence, waits, tuple(hosts), comparisons=compared)
 
 
 def _report_stopped(evidence: Evidence, stop: Stop) -> Report:
@@ -88,7 +91,8 @@ def _report_stopped(evidence: Evidence, stop: Stop) -> Report:
         found = explain_disagreement(analysis.ledger, analysis.script)
         is_earlier = found and all(call.started < stop.time - stops.SPREAD for call in found.divergence)
         earlier = (found.as_warning().finding,) if found and is_earlier else ()
-    findings = (*earlier, stops.explain_stop(stop, evidence, analysis.evidence).finding)
+    of_values = [one for one in report.findings if one.cause in OF_VALUES and one not in earlier]
+    findings = (*earlier, stops.explain_stop(stop, evidence, analysis.evidence).finding, *of_values)
     return replace(report, outcome="stopped", findings=findings, divergence=())
 
 

@@ -33,6 +33,7 @@ from hanglab.diagnosis.network import (
     reachability,
 )
 from hanglab.diagnosis.startup import duplicates, hostnames, joining, ports, rendezvous
+from hanglab.diagnosis.values import batches, drift, spoiled
 from hanglab.messages.log import Log
 from hanglab.model.evidence import Observed
 from hanglab.model.findings import Finding
@@ -59,6 +60,7 @@ ENDED = State.FINISHED | State.PARTLY_SEEN
 STUCK = State.GAVE_UP | State.LAUNCH_FAILED | State.DEADLOCKED | State.OUT_OF_TIME | State.WAITING
 MAY_HAVE_CRASHED = State.CRASHED | State.UNRECORDED
 IN_TROUBLE = STUCK | MAY_HAVE_CRASHED
+IN_ORDER = ENDED | State.RUNNING | State.WAITING | State.OUT_OF_TIME
 ALWAYS = IN_TROUBLE | ENDED | State.RUNNING
 
 
@@ -157,5 +159,11 @@ RULES = (
     _logged(Role.WHOLE, stops.logged_stop, State.UNRECORDED),
     Rule(unfinished.nothing_unfinished, Observed.QUEUES, State.UNRECORDED),
     _logged(Role.WHOLE, unknown.too_little_evidence, State.UNRECORDED),
+    # What the values show. In a job whose calls went wrong, they would only show the consequences.
+    Rule(spoiled.explain_non_finite, Observed.VALUES, IN_ORDER | State.CRASHED, Role.FAULT),
+    Rule(drift.explain_drift, Observed.VALUES, IN_ORDER, Role.FAULT),
+    Rule(spoiled.explain_lost_result, Observed.VALUES, IN_ORDER, Role.FAULT),
+    Rule(batches.explain_same_batches, Observed.VALUES, IN_ORDER, Role.FAULT),
+    Rule(batches.explain_sampler, Observed.VALUES, IN_ORDER, Role.FAULT),
     Rule(unknown.not_observed, Observed(0), ALWAYS, Role.FAULT),
 )

@@ -38,14 +38,14 @@ class Task(NamedTuple):
 
 
 def launch_command(
-    command: Sequence[str], folder: Path | None, *, outlives_us: bool
+    command: Sequence[str], folder: Path | None, *, outlives_us: bool, values: bool
 ) -> tuple[Launch, Recording]:
     """With its terminal and environment as they are, apart from the probe."""
     recording = Recording(folder, {"command": list(command)})
     order = Order(
         task=RUN_COMMAND,
         parameters={"command": list(command)},
-        env=probed(os.environ, recording.node),
+        env=probed({**os.environ, layout.VALUES_VARIABLE: str(int(values))}, recording.node),
         cwd=Path.cwd(),
         shares_stdio=True,
         attached=True,
@@ -61,6 +61,7 @@ def launch_job(
 ) -> Iterator[tuple[Launch, Recording]]:
     """A Ray cluster that was started for this job alone is stopped on leaving."""
     job = job if job.uses_dns else replace(job, env={**job.env, layout.NO_DNS_VARIABLE: "1"})
+    job = replace(job, env={**job.env, layout.VALUES_VARIABLE: str(int(job.values))})
     placement, obstacle = job.placement, obstacle_to_warm_start(job) if job.warm else None
     node = Node(
         script=[*(["-m"] if job.module else []), job.spelled or str(job.script), *job.args],

@@ -20,6 +20,7 @@ class Job:
     is_lab: bool = False
     timeout: float | None = None
     stall: float | None = None
+    values: bool = True  # take fingerprints, so that replicas can be compared
     on_hang: Literal["stop", "report"] = "stop"
     env: Mapping[str, str] = field(default_factory=dict)
     uses_dns: bool = True  # if not, the ranks look names up in /etc/hosts alone

@@ -88,6 +88,12 @@ class Run(Diagnosis):
 
         return diagnosis_view(self.report)
 
+    def drift(self) -> "View":
+        """How far each parameter's replicas are apart, step by step."""
+        from hanglab.views.drift_map import drift_view
+
+        return drift_view(self.report)
+
     def settings(self) -> "View":
         """Hosts, interfaces, and NCCL_* and GLOO_* variables by rank, beside the driver's."""
         from hanglab.views.settings import settings_view

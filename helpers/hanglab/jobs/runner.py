@@ -59,7 +59,7 @@ def execute(
         return Supervisor(*launched, policy).run()
 
 
-def watch(command: Sequence[str], folder: Path | None, policy: Policy) -> Run:
+def watch(command: Sequence[str], folder: Path | None, policy: Policy, *, values: bool = False) -> Run:
     check_timeout(policy.timeout)
     check_timeout(policy.stall)
     if not command:
@@ -68,7 +68,9 @@ def watch(command: Sequence[str], folder: Path | None, policy: Policy) -> Run:
         hint = f"Use `python {command[0]}`." if command[0].endswith(".py") else "Check its name, and PATH."
         raise HanglabError(f"There is no program {command[0]} to run. {hint}")
     with _launch_errors_shown():
-        launched = assembly.launch_command(command, folder, outlives_us=not policy.stops_stuck_jobs)
+        launched = assembly.launch_command(
+            command, folder, outlives_us=not policy.stops_stuck_jobs, values=values
+        )
         return Supervisor(*launched, policy).run()
 
 

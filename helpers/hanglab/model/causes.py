@@ -23,6 +23,12 @@ class Cause(StrEnum):
     GROUP_CREATION_MISMATCH = "group-creation-mismatch"
     UNUSED_PARAMETERS = "unused-parameters"
     MODEL_MISMATCH = "model-mismatch"
+    REPLICA_DRIFT = "replica-drift"
+    NON_FINITE = "non-finite"
+    LOST_RESULT = "lost-result"
+    SAME_BATCHES = "same-batches"
+    SAMPLER_EPOCH = "sampler-epoch"
+    SAMPLER_SEED = "sampler-seed"
     EARLY_EXIT = "early-exit"
     SWALLOWED_EXCEPTION = "swallowed-exception"
     RANK_RAISED = "rank-raised"
@@ -177,6 +183,44 @@ ADVICE = {
         "The ranks built different models.",
         "Build the model from settings that every rank shares, not from a rank's own data.",
         "shape-and-dtype",
+    ),
+    Cause.REPLICA_DRIFT: Advice(
+        "The job exits 0 and its loss falls, but the ranks end with different weights.",
+        "Replicas stay equal only while every rank applies the same update. Nothing copies the weights "
+        "again.",
+        "Average the gradients of every replicated parameter, and take the same step on every rank.",
+        "bypassed-ddp",
+    ),
+    Cause.NON_FINITE: Advice(
+        "The loss turns to NaN on every rank at once.",
+        "One rank's gradient was not finite, and the reduction passed that on to all.",
+        "Look at that rank's batch and loss in that step. To skip such steps, let the ranks agree on it with "
+        "an all_reduce.",
+        "divergent-branch",
+    ),
+    Cause.LOST_RESULT: Advice(
+        "A collective returns, and the tensor has not changed.",
+        "The call was given a temporary copy, and wrote its result there.",
+        "Keep the copy in a variable, pass that, and use it afterwards.",
+        "async-and-views",
+    ),
+    Cause.SAME_BATCHES: Advice(
+        "More ranks make training no faster and no smoother.",
+        "The ranks train on the same data, so their gradients are the same.",
+        "Give the loader a DistributedSampler, or shard or seed the data by the global rank.",
+        "sampler",
+    ),
+    Cause.SAMPLER_EPOCH: Advice(
+        "The loss has the same bumps in every epoch.",
+        "A DistributedSampler shuffles by its seed and its epoch, and the epoch never changed.",
+        "Call sampler.set_epoch(epoch) before each pass over the loader.",
+        "sampler",
+    ),
+    Cause.SAMPLER_SEED: Advice(
+        "An epoch repeats some examples and misses others.",
+        "Each rank takes its share from its own shuffle, and the shares fit only if those are the same.",
+        "Give the sampler the same seed and epoch on every rank.",
+        "sampler",
     ),
     Cause.EARLY_EXIT: Advice(
         "Ranks fail with 'Connection closed by peer', or hang, after another exited 0.",
@@ -379,3 +423,10 @@ ADVICE = {
         "stock-tools",
     ),
 }
+
+
+# What only the values show: the calls of such a job agree.
+OF_VALUES = frozenset({
+    Cause.REPLICA_DRIFT, Cause.NON_FINITE, Cause.LOST_RESULT,
+    Cause.SAME_BATCHES, Cause.SAMPLER_EPOCH, Cause.SAMPLER_SEED,
+})  # fmt: skip

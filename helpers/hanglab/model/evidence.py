@@ -7,6 +7,7 @@ from enum import Flag, StrEnum, auto
 from typing import Literal, NamedTuple
 
 from hanglab.model.facts import Facts
+from hanglab.model.values import Values
 
 Shape = tuple[int, ...]
 P2P_KINDS = frozenset({"send", "recv"})
@@ -25,6 +26,7 @@ class Observed(Flag):
     EXCEPTIONS = auto()  # the exceptions that ended them
     SETTINGS = auto()  # their hosts, interfaces and variables
     MESSAGES = auto()  # what the job printed, as facts
+    VALUES = auto()  # fingerprints of their weights, gradients and batches
     QUEUES = auto()  # their latest calls only, and how far each has got in every group
 
 
@@ -46,6 +48,7 @@ class Via(StrEnum):
     PIPELINE = "a pipeline schedule"
     CHECKPOINT = "distributed checkpoint"
     FUNCTIONAL = "a functional collective"
+    AVERAGER = "a model averager"
     SYNC_BATCH_NORM = "SyncBatchNorm"
 
 
@@ -201,6 +204,7 @@ class Worker:
     interfaces: Mapping[str, Sequence[str]] = field(default_factory=dict, repr=False)  # name to addresses
     listening: Sequence[str] = field(default=(), repr=False)  # local addresses of its listening sockets
     tallies: Sequence[Tally] = field(default=(), repr=False)
+    values: Values = field(default_factory=Values, repr=False)
     progress: Mapping[Group, Progress] = field(default_factory=dict, repr=False)
     children: Sequence["Worker"] = field(default=(), repr=False)  # such as DataLoader workers
     is_moving: bool = field(default=False, repr=False)  # its stack changed between samples from outside

@@ -98,3 +98,8 @@ def fate(worker: Worker) -> str:
     if worker.exit_code < 0:
         return f"killed by {signal_name(-worker.exit_code)}"
     return f"exited {worker.exit_code}"
+
+
+def steps(first: int, last: int) -> str:
+    """Counted from 0, as a loop over `range` counts them."""
+    return f"step {last:,}" if first >= last else f"one of steps {first:,} to {last:,}"

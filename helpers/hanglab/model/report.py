@@ -1,9 +1,10 @@
 """Evidence with its diagnosis. Every view draws one of these, whatever the source was."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from hanglab.model.evidence import Call, Evidence
+from hanglab.model.evidence import Call, Evidence, Observed
 from hanglab.model.findings import Finding, Outcome
 
 RESULT_SCHEMA = 1
@@ -34,6 +35,16 @@ class HostRow:
 
 
 @dataclass(frozen=True)
+class Comparison:
+    """One optimizer's replicas, at each moment at which they were compared."""
+
+    ranks: tuple[int, ...]
+    steps: tuple[int, ...]  # taken before each moment
+    # By parameter, at each moment: how far the replicas are apart, as a share of how far training moved it.
+    gaps: Mapping[str, Sequence[float | None]]
+
+
+@dataclass(frozen=True)
 class JobSummary:
     """One of the jobs that a command held. They are numbered from 1, in the order in which they started."""
 
@@ -52,11 +63,16 @@ class Report:
     waits: tuple[Wait, ...] = ()
     hosts: tuple[HostRow, ...] = ()
     jobs: tuple[JobSummary, ...] = ()  # every job of the command, this one included
+    comparisons: tuple[Comparison, ...] = ()  # those that found a drift first
 
     @property
     def exit_status(self) -> int:
         has_errors = any(finding.severity == "error" for finding in self.findings)
         return int(has_errors or self.outcome not in ("ok", "unknown"))
+
+    @property
+    def parameters_compared(self) -> int:
+        return len({name for one in self.comparisons for name in one.gaps})
 
     def to_json(self) -> dict[str, Any]:
         evidence = self.evidence
@@ -68,6 +84,8 @@ class Report:
             "torch": evidence.torch,
             "world_size": evidence.world_size,
             "observed_ranks": sorted(evidence.ranks),
+            "values_recorded": Observed.VALUES in evidence.observed,
+            "parameters_compared": self.parameters_compared,
             "notes": list(evidence.notes),
             "jobs": [asdict(job) for job in self.jobs],
             "findings": [

@@ -1,6 +1,7 @@
 """Decodes the probe's call log. Equal groups, operations and sites become one object across all ranks."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 from hanglab.model.evidence import Call, Frame, Group, Operation, Raised, Site, Tally, Via
@@ -54,6 +55,9 @@ class Decoder:
                     name, defined[group], shapes, dtype, root, reduce_op, peer, tag, splits, timeout
                 )
             return self._operations[key]
+        return self.site(row)
+
+    def site(self, row: list[Any]) -> Site:
         text = str(row)
         if text not in self._sites:
             stack, api, via, *handling = row
@@ -63,7 +67,7 @@ class Decoder:
 
     def _group(self, row: list[Any], default_backend: str) -> Group:
         name, packed, backend, description, epoch, default, *is_split = row
-        members = range(*packed["range"]) if isinstance(packed, dict) else tuple(packed)
+        members = unpacked(packed)
         key = (epoch, name, members)
         if key not in self._groups:
             described = None if description == "undefined" else description
@@ -81,6 +85,10 @@ def _complete(call: Call, row: list[Any], tallies: Counter[tuple[int, int]]) -> 
     elif row[0] == "source":
         _, _, call.source, call.seq, resolved, site = row
         tallies[resolved, site] += 1
+
+
+def unpacked(members: Any) -> Sequence[int]:
+    return range(*members["range"]) if isinstance(members, dict) else tuple(members)
 
 
 def frames(rows: list[Any]) -> tuple[Frame, ...]:

@@ -72,6 +72,7 @@ def _read_rank(folder: Path) -> Json:
         "status": status,
         "life": read_life(folder),
         "segments": [read_rows(segment) for segment in segments],
+        "values": read_rows(folder / layout.VALUES),
         "native_stack": read_text(folder / layout.NATIVE_STACK),
     }
 

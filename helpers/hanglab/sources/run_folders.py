@@ -104,6 +104,8 @@ def _evidence(job: Job, jobs: Sequence[Job], nodes: Sequence[Json]) -> Evidence:
     )
     # With gaps, a call or an exit that is missing may just be unrecorded.
     evidence.observed = Observed.MESSAGES | (Observed.EXCEPTIONS if evidence.gaps else PROBED)
+    if not evidence.gaps and any(event.get("values") for event in life):
+        evidence.observed |= Observed.VALUES
     # How the command ended is part of its last job only.
     if _was_over_first(job, jobs, nodes):
         evidence.stop_reason, evidence.stop = "finished", _stop(life, nodes, None)

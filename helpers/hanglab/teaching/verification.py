@@ -75,7 +75,9 @@ def verify_variant(spec: LabSpec, variant: Variant, options: Options) -> Check:
             cold=options.cold,
         )
         run = runner.execute(job)
-        return run, shortfalls(lab_jobs.expectation(variant, run.to_json()["device"]), run)
+        return run, shortfalls(
+            lab_jobs.expectation(variant, run.to_json()["device"]), run, is_a_fix=variant.role == "fix"
+        )
 
     return _repeat(spec, variant.name, variant.launch, attempt, options)
 

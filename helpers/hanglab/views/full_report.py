@@ -3,9 +3,11 @@
 import shlex
 from pathlib import PurePath
 
+from hanglab.model.causes import OF_VALUES
 from hanglab.model.evidence import Observed
 from hanglab.model.report import Report
 from hanglab.views.console import as_text
+from hanglab.views.drift_map import drift_view, has_drift
 from hanglab.views.finding_boxes import findings_html
 from hanglab.views.host_table import hosts_html
 from hanglab.views.markup import Html, aside, fold, join, tag
@@ -33,10 +35,16 @@ def report_view(report: Report) -> View:
     has_calls = evidence.is_supervised or Observed.QUEUES in evidence.observed
     has_lines = evidence.is_supervised or any(worker.threads for worker in evidence.workers)
     healthy = report.outcome == "ok"
-    explained = bool(report.divergence or report.waits)
+    is_about_values = bool(report.findings) and report.findings[0].cause in OF_VALUES
+    explained = is_about_values or bool(report.divergence or report.waits)
     html = join(
         diagnosis.html,
-        _section("Timeline", timeline_view(report), not healthy) if has_calls else None,
+        _section("Replicas", drift_view(report), has_drift(report) and is_about_values)
+        if report.comparisons
+        else None,
+        _section("Timeline", timeline_view(report), not healthy and not is_about_values)
+        if has_calls
+        else None,
         _section("Who waits for whom", waits_view(report), True) if report.waits else None,
         _section("Each rank's line and output", ranks_view(report), healthy or not explained)
         if has_lines

@@ -1,6 +1,7 @@
 """The first lines of every report: the outcome, and what the job ran on."""
 
-from hanglab.model.evidence import Evidence
+from hanglab.model.causes import OF_VALUES
+from hanglab.model.evidence import Evidence, Observed
 from hanglab.model.findings import Outcome
 from hanglab.model.report import Report
 from hanglab.views.markup import Content, Html, aside, join, prose, tag
@@ -41,6 +42,8 @@ def meaning(report: Report) -> str:
         return _FROM_OUTSIDE[report.outcome]
     if report.outcome in ("timeout", "unknown") and report.evidence.stop_reason is None:
         return "The job was still running when this was read."
+    if report.outcome == "wrong" and report.findings[0].cause in OF_VALUES:
+        return "Every rank exited 0, but the weights went wrong."
     if report.outcome == "ok" and any(job.outcome == "crash" for job in report.jobs):
         return "The command finished, after a failure that it got over."
     return _OUTCOMES[report.outcome][1]
@@ -63,13 +66,25 @@ def conditions(evidence: Evidence) -> str:
     return ", ".join(part for part in parts if part)
 
 
+def basis(report: Report) -> str:
+    """The conditions, and whether values were compared."""
+    evidence = report.evidence
+    if Observed.VALUES not in evidence.observed:
+        values = "values not compared" if evidence.is_supervised else ""
+    elif report.comparisons:
+        values = f"values compared ({count(report.parameters_compared, 'replicated parameter')})"
+    else:
+        values = "no weights compared"
+    return ", ".join(filter(None, [conditions(evidence), values]))
+
+
 def banner(tone: Tone, word: str, *children: Content) -> Html:
     return tag("div", tag("b", f"{SYMBOLS[tone]} {word}", cls="toned"), " ", *children, cls=f"banner {tone}")
 
 
 def outcome_html(report: Report) -> Html:
     tone = outcome_tone(report.outcome)
-    return banner(tone, report.outcome, meaning(report), aside(conditions(report.evidence)))
+    return banner(tone, report.outcome, meaning(report), aside(basis(report)))
 
 
 def notes_html(evidence: Evidence) -> Html:

@@ -22,6 +22,11 @@ def install() -> None:
         after_import("multiprocessing.process", current.hook_process_target)
         os.register_at_fork(after_in_child=current.forget)
 
+    if os.environ.get(layout.VALUES_VARIABLE) == "1":
+        from .values import parameters
+
+        after_import("torch.nn.modules.module", parameters.note_new_modules)
+
     if layout.NO_DNS_VARIABLE in os.environ:
         network.resolve_from_files_only()
 

@@ -111,6 +111,9 @@ class CallLog:
             self._write(f'["call",{index},{seq},{series.ids},{call.started}e-9,{step}]\n')
         return call
 
+    def made_on(self, group: Group | None) -> int:
+        return self._counts.get(group, [0])[0]
+
     def finish(self, call: Call, source: int | None = None) -> None:
         if call.done:
             return

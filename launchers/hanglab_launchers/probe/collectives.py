@@ -50,6 +50,8 @@ def install(c10d: Any) -> None:
     _wrap(torch, c10d.ProcessGroup, "shutdown", _destroying)
     _wrap(torch, torch.distributed.Reducer, "prepare_for_backward", _counting_steps)
     _count_optimizer_steps(torch)
+    if current.recorder and current.recorder.values:
+        _wrap(torch, torch.utils.data.dataloader._BaseDataLoaderIter, "__next__", _following_passes)
 
 
 def _wrap(torch: Any, owner: type, name: str, wrapper: Callable[[Any], Any]) -> None:
@@ -91,6 +93,9 @@ def _register_kernel(c10d: Any, operator: str) -> None:
         if not recorder or not call:
             return redispatch(keys & below, *args)
         try:
+            if values := recorder.values:
+                with values.guarded:
+                    values.note_call(call, reader.first_sent(args))
             result = redispatch(keys & below, *args)
         except Exception as error:
             recorder.log.fail(call, error)
@@ -250,6 +255,7 @@ def _destroying(method: Any) -> Any:
                 if (
                     caller.f_locals.get("pg", process_group) if is_torch else process_group
                 ).group_desc == "default_pg":
+                    recorder.finish_values()
                     recorder.destroying, state = recorder.begin(Operation("destroy", group))
                     state.blocked_in = None
                     recorder.log.finish(recorder.destroying)
@@ -262,18 +268,39 @@ def _counting_steps(method: Any) -> Any:
     def prepare_for_backward(*args: Any, **kwargs: Any) -> Any:
         if current.recorder:
             current.recorder.steps.note_ddp_forward()
+            if values := current.recorder.values:
+                with values.guarded:
+                    values.note_forward(sys._getframe(2))
         return method(*args, **kwargs)
 
     return prepare_for_backward
 
 
+def _following_passes(method: Any) -> Any:
+    def next_batch(iterator: Any) -> Any:
+        if (recorder := current.recorder) and (values := recorder.values):
+            with values.guarded:
+                if not iterator._num_yielded:
+                    values.passes.begin(iterator, recorder.site_here())
+                values.passes.note_batch(iterator)
+        return method(iterator)
+
+    return next_batch
+
+
 def _count_optimizer_steps(torch: Any) -> None:
+    def before_step(optimizer: Any, args: Any, kwargs: Any) -> None:
+        if not torch.compiler.is_compiling() and current.recorder and (values := current.recorder.values):
+            with values.guarded:
+                values.before_step(optimizer)
+
     def after_step(optimizer: Any, args: Any, kwargs: Any) -> None:
         # torch.compile traces this hook, and a count that it saw would make it compile each step anew.
         if not torch.compiler.is_compiling() and current.recorder:
             with guarded:
                 current.recorder.steps.note_optimizer_step(optimizer)
 
-    sys.modules["torch.optim.optimizer"].register_optimizer_step_post_hook(
-        _hidden_from_compiler(torch, after_step)
-    )
+    optimizers = sys.modules["torch.optim.optimizer"]
+    optimizers.register_optimizer_step_post_hook(_hidden_from_compiler(torch, after_step))
+    if current.recorder and current.recorder.values:
+        optimizers.register_optimizer_step_pre_hook(_hidden_from_compiler(torch, before_step))

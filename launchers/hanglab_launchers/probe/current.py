@@ -61,6 +61,8 @@ def hook_process_target(process_module: Any) -> None:
         _offer_stack()
         try:
             run(self)
+            if recorder:  # a forked rank skips the exit handlers
+                recorder.finish_values()
         except Exception as error:
             if recorder:
                 recorder.raised(error)
@@ -128,5 +130,6 @@ def _finalize() -> None:
         # Set for an uncaught exception, even if the script replaced sys.excepthook.
         if error := getattr(sys, "last_value", None):
             recorder.raised(error)
+        recorder.finish_values()
         recorder.stop_sampling()
         recorder.life("finalizing")

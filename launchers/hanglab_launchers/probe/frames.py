@@ -22,6 +22,7 @@ DEEPEST_STACK = 60
 LARGEST_SOURCE = 400_000
 MOST_SOURCES = 50
 
+AVERAGER = "a model averager"
 # The outermost match names what made a call on the user's behalf.
 _CALLERS = (
     ("torch/distributed/checkpoint/", "distributed checkpoint"),
@@ -31,6 +32,7 @@ _CALLERS = (
     ("torch/distributed/tensor/", "DTensor"),
     ("torch/distributed/device_mesh.py", "DeviceMesh"),
     ("torch/distributed/algorithms/join.py", "Join"),
+    ("torch/distributed/algorithms/model_averaging/", AVERAGER),
     ("torch/distributed/_functional_collectives.py", "a functional collective"),
     ("torch/nn/modules/_functions.py", "SyncBatchNorm"),
 )

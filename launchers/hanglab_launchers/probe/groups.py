@@ -104,6 +104,7 @@ def _join(c10d: Any, rank: int, world_size: int, address: str | None) -> Recorde
     if recorder:
         network.load_psutil()  # before the sampler describes a rendezvous that takes long
         flight_recorder.switch_on()
+        recorder.rank = rank
         recorder.epoch += 1
         recorder.groups.clear()
         recorder.destroying = None

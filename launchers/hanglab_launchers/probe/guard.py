@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from types import TracebackType
 
 from . import layout
@@ -12,8 +13,11 @@ _noted: set[str] = set()
 MOST_GAPS = 5
 
 
-class _Guard:
+class Guard:
     """Everything that the probe does on the job's threads runs in `with guarded:`. The job's calls don't."""
+
+    def __init__(self, on_error: Callable[[str], None]) -> None:
+        self._on_error = on_error
 
     def __enter__(self) -> None:
         pass
@@ -22,13 +26,10 @@ class _Guard:
         if not isinstance(error, Exception) or _left_a_signal_handler(trace):
             return False
         if isinstance(error, OSError):
-            note_gap(f"The run folder could not be written: {error.strerror}.")
+            self._on_error(f"The run folder could not be written: {error.strerror}.")
         else:
-            note_gap(f"hanglab's probe failed with {type(error).__name__}: {str(error)[:200]}")
+            self._on_error(f"hanglab's probe failed with {type(error).__name__}: {str(error)[:200]}")
         return True
-
-
-guarded = _Guard()
 
 
 def note_gap(reason: str) -> None:
@@ -44,6 +45,9 @@ def note_gap(reason: str) -> None:
             return
         except OSError:
             continue
+
+
+guarded = Guard(note_gap)
 
 
 def _append(path: str, reason: str) -> None:

@@ -14,6 +14,7 @@ PARENT_VARIABLE = "HANGLAB_PARENT_RANK"
 PARENT_FOLDER_VARIABLE = "HANGLAB_PARENT_FOLDER"
 OUTPUT_VARIABLE = "HANGLAB_OUTPUT_NAME"
 NO_DNS_VARIABLE = "HANGLAB_NO_DNS"
+VALUES_VARIABLE = "HANGLAB_VALUES"
 SHIM_VARIABLE = "HANGLAB_SHIM_PID"
 
 NODE = "node"  # the names of nodes' folders begin like this
@@ -26,6 +27,7 @@ SOURCES = "sources"
 GAPS = "gaps.txt"  # empty for as long as everything has been recorded
 LIFE = "life.jsonl"
 STATUS = "status.json"
+VALUES = "values.jsonl"
 LOCK = "alive.lock"
 NATIVE_STACK = "stack.txt"
 CHILD_STACKS = "child-stacks.txt"  # shared by a rank's children, which are asked one at a time
@@ -81,6 +83,11 @@ def append_life(folder: str, kind: str, **facts: Any) -> None:
 
     with guarded, open(os.path.join(folder, LIFE), "a", encoding="ascii") as life:
         life.write(json.dumps({"event": kind, "time": time.time(), **facts}) + "\n")
+
+
+def number(value: float | None) -> float | str | None:
+    """JSON has no NaN or infinity."""
+    return value if value is None or value - value == 0 else "nan"
 
 
 def pack_members(members: tuple[int, ...]) -> Any:

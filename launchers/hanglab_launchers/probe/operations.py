@@ -32,6 +32,7 @@ OPERATORS = {
     "recv_": ("recv", "tensors"),
     "recv_any_source_": ("recv", "tensors"),
 }
+_INPUTS = ("input_tensor", "input_tensors", "inputs")
 MOST_REMEMBERED = 1000
 REDUCE_OPS = ("sum", "avg", "product", "min", "max", "band", "bor", "bxor", "premul_sum")
 
@@ -43,6 +44,7 @@ class Reader:
         self.group_at = names.index("process_group")
         self._operator, self._names = operator, names
         self._tensors_at = names.index(OPERATORS[operator][1])
+        self._sent_at = next((names.index(name) for name in _INPUTS if name in names), self._tensors_at)
         self._has_reduce_op = "reduce_op" in names
         self._rest_at = self.group_at + 1 + self._has_reduce_op
         self._async_at = names.index("async_op") if "async_op" in names else len(names)
@@ -54,6 +56,12 @@ class Reader:
         if type(value) is not list:
             return [value]
         return value[0] if value and type(value[0]) is list else value
+
+    def first_sent(self, args: tuple[Any, ...]) -> Any:
+        value = args[self._sent_at]
+        while type(value) is list and value:
+            value = value[0]
+        return value
 
     def is_async(self, args: tuple[Any, ...]) -> bool:
         return bool(args[self._async_at]) if self._async_at < len(args) else True

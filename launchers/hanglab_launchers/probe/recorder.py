@@ -20,6 +20,7 @@ from . import frames, layout, network
 from .call_log import LONGEST_ERROR, Call, CallLog, Group, Operation
 from .guard import guarded
 from .steps import Steps
+from .values.watcher import Watcher
 
 # Makes the rank dump its stack even while it holds the GIL. Scripts rarely use this signal themselves.
 STACK_SIGNAL = getattr(signal, "SIGRTMAX", signal.SIGURG + 3) - 3
@@ -45,13 +46,14 @@ class Recorder:
     def __init__(self, folder: str, rank: int, world_size: int, by_torchrun: bool) -> None:
         with suppress(FileExistsError):  # a process keeps its id when it runs another program
             os.mkdir(folder)  # and no parent: a run folder that was deleted stays deleted
-        self.folder = folder
+        self.folder, self.rank = folder, rank
         self.log = CallLog(folder)
         self.describer = frames.Describer(os.path.dirname(os.path.dirname(folder)))
         self.threads: defaultdict[int, ThreadState] = defaultdict(ThreadState)
         self.groups: dict[str, Group] = {}
         self.epoch = -1
         self.steps = Steps()
+        self.values = Watcher(self) if os.environ.get(layout.VALUES_VARIABLE) == "1" else None
         self.waits_ended = 0
         self.sampling = threading.Lock()
         self.destroying: Call | None = None
@@ -82,6 +84,7 @@ class Recorder:
             pid=os.getpid(),
             locked=locked,
             by_torchrun=by_torchrun,
+            values=bool(self.values),
             parent_pid=os.getppid(),
             parent_rank=os.environ.get(layout.PARENT_VARIABLE),
             program=zlib.crc32(ascii(sys.argv).encode()),  # the arguments themselves may hold secrets
@@ -124,6 +127,17 @@ class Recorder:
         state = self.threads[ident]
         state.blocked_in = state.newest = call
         return call, state
+
+    def site_here(self) -> str:
+        return self._site([sys._getframe(1)])
+
+    def collectives_on(self, group: str) -> int:
+        return self.log.made_on(self.groups.get(group))
+
+    def finish_values(self) -> None:
+        if values := self.values:
+            with values.guarded:
+                values.finish()
 
     def _site(self, tops: list[FrameType | None]) -> str:
         positions: list[int] = []

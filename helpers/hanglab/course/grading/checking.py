@@ -7,7 +7,7 @@ import runpy
 import secrets
 import tempfile
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -105,7 +105,7 @@ def run_grader(
             timeout=timeout,
             cold=cold,
         )
-        run = runner.execute(job)
+        run = runner.execute(replace(job, values=False))  # the reference judges the values here
         reports = _reports(Path(scratch), grader)
     under_ray = job.placement and job.placement.ray  # the function then runs once, in the driver
     lines = complaints(run, reports, 1 if under_ray else exercise.launch.ranks)

@@ -1,0 +1,1 @@
+"""Rules about jobs that finish, and train wrongly. Replicas are each other's reference."""

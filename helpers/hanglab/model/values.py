@@ -1,0 +1,93 @@
+"""Fingerprints of what a rank computed. Equal tensors have equal fingerprints."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from hanglab.model.evidence import Site
+
+
+class Sharing(StrEnum):
+    """What a job says of a parameter's copies on other ranks. The values are stored in run folders."""
+
+    DDP = "ddp"
+    MESH = "mesh"  # a DTensor that is replicated along some dimension
+    BESIDE_MESH = "beside-mesh"  # a plain tensor in a tensor-parallel model, which torch takes as replicated
+    REDUCED = "reduced"  # the script reduces its gradient itself
+    OWN = "own"  # sharded, or left out of DDP on purpose
+    UNKNOWN = "unknown"
+
+
+class Parameter(NamedTuple):
+    name: str
+    shape: tuple[int, ...]
+    sharing: Sharing
+    ranks: Sequence[int] | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sample:
+    """The weights and gradients just before a step, or the weights at the end. None is one not read."""
+
+    moment: tuple[
+        float, int
+    ]  # collectives so far, and steps since the last; the same on ranks that are in step
+    steps: int  # taken before it
+    forwards: int  # for which DDP prepared a reduction
+    weights: Sequence[float | None]
+    gradients: Sequence[float | None] = ()
+    site: "Site | None" = None  # of the step
+    rate: float | None = None
+    is_syncing: bool = True  # DDP's require_backward_grad_sync
+    was_syncing: bool = True  # the same at its last forward
+
+
+@dataclass
+class Trained:
+    """What one optimizer trains."""
+
+    parameters: Sequence[Parameter]
+    size: int  # elements in all
+    samples: list[Sample] = field(default_factory=list)
+
+
+class Contribution(NamedTuple):
+    """What a rank put into a reduction, or gave to DDP's forward."""
+
+    group: str
+    number: int  # of the call in its group, or of the forward
+    step: int
+    is_gradient: bool
+    site: "Site"
+    checksum: int | None  # None if it was not finite, and 0 for zeros
+
+
+@dataclass
+class Pass:
+    """One pass over a DataLoader. Only a DistributedSampler that shuffles has a seed and the rest."""
+
+    site: "Site"
+    seed: int | None = None
+    epoch: int | None = None
+    replicas: int | None = None
+    dataset: int | None = None
+    is_training: bool = False
+
+
+class LostResult(NamedTuple):
+    kind: str
+    site: "Site"
+    step: int
+    expression: str
+
+
+@dataclass
+class Values:
+    trained: list[Trained] = field(default_factory=list)
+    reductions: list[Contribution] = field(default_factory=list)
+    batches: list[Contribution] = field(default_factory=list)
+    passes: list[Pass] = field(default_factory=list)
+    lost_results: list[LostResult] = field(default_factory=list)
+    averages_weights: bool = False
