@@ -1,5 +1,6 @@
 """Every way of writing a fault, run for real: it fails as told, nothing shows the answer, and it mends."""
 
+import hashlib
 import re
 
 import pytest
@@ -10,15 +11,17 @@ from hanglab.course.mystery.clues import PIECES
 from hanglab.course.mystery.faults import FAULTS
 from hanglab.model.causes import Cause
 
-SEEDS = [0, 1, 2, 3, 4, 6, 10, 13, 15, 17, 19, 20, 22, 24, 25, 33, 35, 41]
+SEEDS = [0, 1, 2, 3, 4, 6, 10, 13, 15, 17, 19, 20, 22, 24, 25, 33, 35, 41, "0+", "1+", "11+"]
 CASES = [draw_case(seed) for seed in SEEDS]
 ONE_OF_EACH = list({case.cause: case for case in CASES}.values())
-# hanglab's name for a cause, where it is another. It compares calls, so it can't see a wrong value.
+# hanglab's name for a cause, where it is another.
 DIAGNOSED_AS = {
     "hidden-collective": "collective-mismatch",
     "rank-only-collective": "collective-mismatch",
-    "bypassed-ddp": None,
-    "reduced-copy": None,
+    **dict.fromkeys(
+        ["bypassed-ddp", "local-learning-rate", "skipped-step", "sync-switched-off"], "replica-drift"
+    ),
+    "reduced-copy": "lost-result",
     "none": None,
 }
 CAUSES = set(Cause) - {Cause.STOPPED}  # a plain word too, which any hang's symptom uses
@@ -33,7 +36,7 @@ def uses(script, way):
     def flat(text):
         return "".join(f"\n{line.strip()}" for line in text.splitlines()) + "\n"
 
-    return all(flat(code) in flat(script) for key, code in way.items() if key != "fault")
+    return all(flat(code) in flat(script) for key, code in way.items() if key not in ("fault", "series"))
 
 
 def shown(view):
@@ -62,7 +65,7 @@ def test_fails_as_told_and_shows_nothing_of_the_answer(case, mystery):
     odd_ones = [str(rank) for rank, result in enumerate(results) if results.count(result) == 1]
     if case.cause == "none":
         assert results[0] and len(set(results)) == 1
-    elif run.outcome == "ok":
+    elif run.outcome == "ok" or DIAGNOSED_AS.get(case.cause) == "replica-drift":
         assert odd_ones == (list("0123") if case.rank == "all" else [case.rank])
     elif case.step is not None and case.cause not in ("dtype-mismatch", "swallowed-exception"):
         last = max(map(int, re.findall(r"step (\d+)", run.workers[int(case.rank)].stdout)))
@@ -75,7 +78,9 @@ def test_fails_as_told_and_shows_nothing_of_the_answer(case, mystery):
 
     expected = DIAGNOSED_AS.get(case.cause, case.cause)
     found = [(finding.cause, finding.ranks) for finding in run.findings[:1]]
-    assert found == ([(expected, (int(case.rank),))] if expected else [])
+    assert found == (
+        [(expected, (0, 1, 2, 3) if case.rank == "all" else (int(case.rank),))] if expected else []
+    )
 
 
 @each(ONE_OF_EACH)
@@ -84,3 +89,9 @@ def test_the_known_repair_passes(case, mystery):
     mystery.file.write_text(case.repaired)
     grade = mystery.check()
     assert grade.status == "passed", grade.feedback
+
+
+def test_a_released_seed_keeps_its_case():
+    cases = map(draw_case, [*range(300), "practice", "monday"])
+    truth = "".join(f"{one.cause}{one.rank}{one.script}{one.repaired}{one.data}" for one in cases)
+    assert hashlib.sha256(truth.encode()).hexdigest()[:16] == "11617cb4b8cba59f"

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from hanglab.course.mystery.data import Dice, Plan, draw_plan, make_job
 from hanglab.course.mystery.faults import FAULTS, NO_FAULT
@@ -18,7 +19,7 @@ DATA_FILE = "data.json"
 SLUG_PREFIX = "mystery-"
 EVERY_RANK, NO_RANK = "all", "none"
 
-Way = Mapping[str, str]
+Way = Mapping[str, Any]
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -48,10 +49,14 @@ class Case:
 
 def draw_case(seed: int | str) -> Case:
     dice = Dice(_spelling(seed))
-    cause = dice.pick(list(FAULTS), "cause")
+    series = _series(dice.seed)
+    # The faults that are new in a series come up three times as often in it.
+    causes = [name for name, fault in FAULTS.items() if fault.series <= series]
+    cause = dice.pick(causes + 2 * [name for name in causes if FAULTS[name].series == series > 1], "cause")
     plan, trigger = draw_plan(dice), FAULTS[cause].trigger or ""
     correct, planted = {}, {}
-    for name, ways in passages().items():
+    for name, every in passages().items():
+        ways = [way for way in every if way.get("series", 1) <= series]
         correct[name] = dice.pick([way for way in ways if "fault" not in way], f"passage/{name}")
         if faulty := [way for way in ways if way.get("fault") == cause]:
             planted[name] = dice.pick(faulty, "fault")
@@ -82,13 +87,17 @@ def _spelling(seed: object) -> str:
     if isinstance(seed, bool) or not isinstance(seed, int | str) or not _is_name(str(seed)):
         raise HanglabError(
             f"{seed!r} can't be a seed. Give a whole number, or a word of up to 40 letters, digits and "
-            'hyphens, such as 7 or "monday".'
+            'hyphens, such as 7 or "monday". A plus at the end, as in "7+", draws from more faults.'
         )
     return str(seed).lower()
 
 
+def _series(seed: str) -> int:
+    return 1 + seed.count("+")
+
+
 def _is_name(text: str) -> bool:
-    return bool(re.fullmatch(r"[A-Za-z0-9-]{1,40}", text))
+    return bool(re.fullmatch(r"[A-Za-z0-9-]{1,40}\+?", text))
 
 
 def _script(chosen: Mapping[str, Way]) -> str:

@@ -8,6 +8,7 @@ from hanglab.course.mystery.pictures import notes_view
 from hanglab.jobs.results import Run
 from hanglab.model.report import Report
 from hanglab.views.code import source_view
+from hanglab.views.drift_map import drift_view
 from hanglab.views.ranks import ranks_view
 from hanglab.views.tallies import tallies_view
 from hanglab.views.timeline import timeline_view
@@ -19,6 +20,7 @@ PIECES = {
     "waits": "Who waits for whom?",
     "timeline": "What were the last calls?",
     "calls": "How often was each call made?",
+    "replicas": "Are the ranks' weights equal?",
     "data": "How do the ranks' inputs differ?",
     "source": "What does the script say?",
 }
@@ -41,6 +43,8 @@ def clue(piece: str, case: Case, script: Callable[[], str], run: Callable[[], Ru
     result = run()
     if piece == "calls":
         return tallies_view(result.report.evidence)
+    if piece == "replicas":
+        return drift_view(result.report)
     draw = {"stacks": ranks_view, "waits": waits_view, "timeline": timeline_view}[piece]
     return draw(Report(result.report.evidence, waits=result.report.waits))
 

@@ -16,14 +16,15 @@ class Fault:
     outcomes: tuple[Outcome, ...]  # on gloo
     story: str  # told after the answer; {rank} and {step} are the trigger's
     lab: str | None
+    series: int = 1  # as in passages.toml
 
 
-# Adding, removing or reordering a fault changes the cases that seeds give.
+# Removing or reordering a fault, or adding one to a released series, changes the cases that seeds give.
 FAULTS = {
     "bypassed-ddp": Fault(
         "The forward went round DDP, so gradients were not averaged",
         "anneal",
-        ("ok",),
+        ("wrong",),
         "From step {step}, where annealing starts, every rank calls the module and not its DDP wrapper. "
         "Backward then reduces nothing, so each rank trains its own model, and their weight norms differ.",
         "bypassed-ddp",
@@ -123,6 +124,35 @@ FAULTS = {
         "In step {step}, rank {rank}'s batch has no captions, so `text.weight` gets no gradient there. DDP "
         "was not told to look for unused parameters, so that rank never reduces its bucket.",
         "unused-parameters",
+    ),
+    "local-learning-rate": Fault(
+        "A rank set its learning rate from its own data",
+        "no-captions",
+        ("wrong",),
+        "The learning rate is scaled by the share of clips with captions, as each rank counts it. In step "
+        "{step}, "
+        "rank {rank} has none, so it applies the averaged gradient with a rate of 0, and stays apart from "
+        "then on.",
+        "bypassed-ddp",
+        series=2,
+    ),
+    "skipped-step": Fault(
+        "A rank ran backward with the others, and then skipped the optimizer's step",
+        "new-label",
+        ("wrong",),
+        "In step {step}, rank {rank} meets an unknown label and leaves out `optimizer.step()`. That makes no "
+        "collective, so nothing hangs, but its weights lack one update for good.",
+        "bypassed-ddp",
+        series=2,
+    ),
+    "sync-switched-off": Fault(
+        "DDP was told not to average the gradients",
+        "anneal",
+        ("wrong",),
+        "From step {step}, where annealing starts, every rank sets `require_backward_grad_sync` to False, as "
+        "`no_sync()` does. Each then steps along its own gradient.",
+        "bypassed-ddp",
+        series=2,
     ),
     NO_FAULT: Fault(
         "Nothing is wrong",

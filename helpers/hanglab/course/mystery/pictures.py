@@ -7,7 +7,7 @@ from hanglab.views.summary import banner
 from hanglab.views.view import View
 
 _BLIND = "It was not told what was planted. Where it names another cause, the account above is the true one."
-_NO_FINDING = "hanglab has no finding here: it compares the ranks' calls, not their values, and they agreed."
+_NO_FINDING = "hanglab has no finding here: the ranks' calls agreed, and so did their weights."
 
 
 def note_view(text: str) -> View:
