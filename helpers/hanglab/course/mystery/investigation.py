@@ -67,7 +67,7 @@ class Mystery:
             )
 
     def evidence(self, piece: str | None = None) -> "Control | View":
-        """Buttons to ask for evidence, or one piece: stacks, waits, timeline, calls, replicas, data or source."""
+        """Buttons to ask for evidence, or one piece by its name, such as "stacks" or "replicas"."""
         if piece is None:
             from hanglab.course.mystery.forms import evidence_widget
 
