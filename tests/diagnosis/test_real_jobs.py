@@ -61,22 +61,19 @@ def test_a_partial_group_that_does_no_harm_is_a_warning(tmp_path):
     ]
 
 
-def test_the_same_lines_in_another_order_are_a_warning(tmp_path):
+def test_lines_that_may_be_two_roles_are_a_warning(tmp_path):
     body = """
-        loss, accuracy = torch.ones(1), torch.zeros(1)
-        def sync_loss():
-            dist.all_reduce(loss)
-        def sync_accuracy():
-            dist.all_reduce(accuracy)
-        for sync in [sync_loss, sync_accuracy][:: -1 if rank == 2 else 1]:
-            sync()
+        def give():
+            dist.all_reduce(t)
+        def take():
+            dist.all_reduce(torch.zeros(4))
+        for owner in range(world):
+            (give if rank == owner else take)()
         dist.barrier()
     """
     run = run_job(tmp_path, body, 3)
     assert run.outcome == "ok"
-    assert [(one.cause, one.severity, one.ranks) for one in run.findings] == [
-        ("collective-mismatch", "warning", (2,))
-    ]
+    assert [(one.cause, one.severity) for one in run.findings] == [("collective-mismatch", "warning")]
 
 
 def test_a_thread_that_died_is_blamed_for_the_queue_that_stays_empty(tmp_path):

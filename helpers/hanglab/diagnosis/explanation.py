@@ -5,12 +5,20 @@ from dataclasses import dataclass, replace
 from itertools import islice
 
 from hanglab.model import phrases
-from hanglab.model.causes import ADVICE, Cause, Trait, lab_for
-from hanglab.model.evidence import Call, Evidence, Frame
+from hanglab.model.causes import ADVICE, Cause, Trait
+from hanglab.model.evidence import Call, Evidence, Frame, Via
 from hanglab.model.findings import Finding, Location
 
 MOST_LOCATIONS = 32
 MOST_EVIDENCE = 8
+_TRAITS: dict[str, Trait] = {
+    Via.FSDP: Trait.SHARDED_MODULE,
+    Via.FSDP2: Trait.SHARDED_MODULE,
+    Via.CHECKPOINT: Trait.CHECKPOINT,
+    Via.DTENSOR: Trait.MADE_BY_A_LIBRARY,
+    Via.PIPELINE: Trait.PIPELINE,
+    "all_to_all": Trait.ALL_TO_ALL,
+}
 
 
 @dataclass(frozen=True)
@@ -51,8 +59,8 @@ def explain(
         locations=_locations(stacks, set(ranks), also_at),
         message=phrases.sentence(message),
         evidence=tuple(lines),
-        fix=fix or ADVICE[cause].fix,
-        lab=lab_for(cause, trait),
+        fix=fix or (trait and trait.fix) or ADVICE[cause].fix,
+        lab=trait.lab if trait else ADVICE[cause].lab,
     )
     return Explanation(finding, tuple({call.rank: call for call in divergence}.values()))
 
@@ -81,5 +89,12 @@ def quote(evidence: Evidence, frames: Sequence[Frame]) -> str:
 
 
 def describe_call(evidence: Evidence, who: Iterable[int], call: Call) -> str:
-    via = f" inside {call.site.via}" if call.site.via else ""
-    return f"{phrases.ranks(who)}: {phrases.signature(call.op)}{via} at {quote(evidence, call.site.frames)}"
+    via = call.site.via and f"inside {call.site.via}"
+    what = " ".join(filter(None, [phrases.signature(call.op), via, *phrases.particulars(call.site)]))
+    return f"{phrases.ranks(who)}: {what} at {quote(evidence, call.site.frames)}"
+
+
+def trait_of(calls: Sequence[Call]) -> Trait | None:
+    """The kind of parallelism that some calls belong to. The first of them that has one decides."""
+    kinds = (_TRAITS.get(call.site.via or call.op.kind) or _TRAITS.get(call.op.kind) for call in calls)
+    return next(filter(None, kinds), None)

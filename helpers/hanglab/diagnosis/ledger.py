@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import cached_property
 
 from hanglab.diagnosis.streams import Stage, stages
@@ -68,6 +68,11 @@ def _same_layout(one: Operation, other: Operation) -> bool:
         if math.prod(ours) != math.prod(theirs) or (len(ours) > 1 and len(theirs) > 1 and ours != theirs):
             return False
     return True
+
+
+def for_different_modules(calls: Iterable[Call]) -> bool:
+    """FSDP's calls for modules of one size look alike, and mix the modules' parameters."""
+    return len({call.site.module for call in calls} - {None}) > 1
 
 
 def uneven_splits(calls: dict[int, Call]) -> tuple[Call, Call] | None:
@@ -202,7 +207,10 @@ class Ledger:
                 calls = by_seq[seq]
                 first = next(iter(calls.values())).op
                 others = {id(call.op): call.op for call in calls.values()}.values()
-                if any(difference(first, op) for op in others) or (first.splits and uneven_splits(calls)):
+                differ = any(difference(first, op) for op in others) or (
+                    first.splits and uneven_splits(calls)
+                )
+                if differ or for_different_modules(calls.values()):
                     found.append((group, seq, calls))
         return found
 

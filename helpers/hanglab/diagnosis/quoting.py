@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from hanglab.model import phrases
-from hanglab.model.causes import ADVICE, Cause, lab_for
+from hanglab.model.causes import ADVICE, Cause
 from hanglab.model.facts import Fact
 from hanglab.model.findings import Finding, Location, Severity
 
@@ -41,7 +41,7 @@ def cite(
         message=message,
         evidence=tuple(quotes.values())[:MOST_QUOTES],
         fix=fix or ADVICE[cause].fix,
-        lab=lab_for(cause),
+        lab=ADVICE[cause].lab,
     )
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from hanglab.diagnosis.analysis import Analysis, State
-from hanglab.diagnosis.calls import mismatches, reported_mismatches
+from hanglab.diagnosis.calls import mismatches, pipelines, reported_mismatches
 from hanglab.diagnosis.delays import desync, ras, sampled, stragglers, timeouts, unfinished, watchdog
 from hanglab.diagnosis.explanation import Explanation
 from hanglab.diagnosis.failures import (
@@ -33,7 +33,7 @@ from hanglab.diagnosis.network import (
     reachability,
 )
 from hanglab.diagnosis.startup import duplicates, hostnames, joining, ports, rendezvous
-from hanglab.diagnosis.values import batches, drift, spoiled
+from hanglab.diagnosis.values import batches, drift, key_order, spoiled
 from hanglab.messages.log import Log
 from hanglab.model.evidence import Observed
 from hanglab.model.findings import Finding
@@ -85,6 +85,7 @@ RULES = (
     Rule(lambda job: stragglers.explain_late_arrival(job.ledger), CALLS, State.GAVE_UP),
     Rule(lambda job: joining.explain_rendezvous(job.ledger), CALLS, STUCK | ENDED),
     Rule(lambda job: lost_threads.explain_lost_thread(job.ledger, job.waits), CALLS, STUCK),
+    Rule(pipelines.explain_stages, CALLS, STUCK | ENDED | State.CRASHED),
     Rule(mismatches.explain_blocked_calls, CALLS, STUCK),
     Rule(stragglers.explain_lock, CALLS, State.DEADLOCKED),
     Rule(lambda job: mismatches.explain_disagreement(job.ledger, job.script), CALLS, ENDED),
@@ -160,6 +161,7 @@ RULES = (
     Rule(unfinished.nothing_unfinished, Observed.QUEUES, State.UNRECORDED),
     _logged(Role.WHOLE, unknown.too_little_evidence, State.UNRECORDED),
     # What the values show. In a job whose calls went wrong, they would only show the consequences.
+    Rule(key_order.explain_key_order, Observed.VALUES, IN_ORDER, Role.FAULT),
     Rule(spoiled.explain_non_finite, Observed.VALUES, IN_ORDER | State.CRASHED, Role.FAULT),
     Rule(drift.explain_drift, Observed.VALUES, IN_ORDER, Role.FAULT),
     Rule(spoiled.explain_lost_result, Observed.VALUES, IN_ORDER, Role.FAULT),

@@ -34,6 +34,16 @@ class Block:
         return isinstance(self.node, ast.If) and "__name__" not in ast.unparse(self.node.test)
 
     @property
+    def steers(self) -> bool:
+        """Whether it decides if, or how often, the line is run."""
+        return self.is_branch or self.is_loop or self.part == "handlers" or self.swallows_errors
+
+    @property
+    def ends_in_a_jump(self) -> bool:
+        last = getattr(self.node, self.part, [None])[-1]
+        return last is None or isinstance(last, ast.Return | ast.Continue | ast.Break | ast.Raise)
+
+    @property
     def is_loop(self) -> bool:
         return isinstance(self.node, ast.For | ast.While) and self.part == "body"
 
@@ -127,6 +137,22 @@ class Script:
         """Whether the two are in different arms of one if statement."""
         arms = {block.node for block in self.only_around(one, other) if block.is_branch}
         return any(block.node in arms for block in self.only_around(other, one))
+
+    def returns_above(self, frame: Frame, after: int) -> list[Frame]:
+        """The returns of this frame's function that lie between line `after` and its own."""
+        tree = self._tree(frame.file)
+        functions = [
+            node
+            for node in (ast.walk(tree) if tree else ())
+            if isinstance(node, _SCOPES) and node.lineno <= frame.line <= (node.end_lineno or 0)
+        ]
+        inside = _walk_scope(functions[-1]) if functions else ()
+        lines = [
+            node.lineno
+            for node in inside
+            if isinstance(node, ast.Return) and after < node.lineno and (node.end_lineno or 0) < frame.line
+        ]
+        return [Frame(frame.file, line, "", True) for line in sorted(lines)]
 
     def _around_line(self, file: str, line: int) -> list[Block]:
         if (file, line) not in self._blocks:

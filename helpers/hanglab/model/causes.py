@@ -1,6 +1,6 @@
 """Every cause that a finding can name. docs/causes.md is kept in step with this by a test."""
 
-from enum import Enum, StrEnum, auto
+from enum import Enum, StrEnum
 from typing import NamedTuple
 
 
@@ -19,6 +19,8 @@ class Cause(StrEnum):
     WRONG_PEER = "wrong-peer"
     WRONG_TAG = "wrong-tag"
     UNMATCHED_P2P = "unmatched-p2p"
+    PIPELINE_MISMATCH = "pipeline-mismatch"
+    THREADS_SHARE_GROUP = "threads-share-group"
     GROUP_RANK_MIXUP = "group-rank-mixup"
     GROUP_CREATION_MISMATCH = "group-creation-mismatch"
     UNUSED_PARAMETERS = "unused-parameters"
@@ -26,6 +28,7 @@ class Cause(StrEnum):
     REPLICA_DRIFT = "replica-drift"
     NON_FINITE = "non-finite"
     LOST_RESULT = "lost-result"
+    KEY_ORDER = "key-order"
     SAME_BATCHES = "same-batches"
     SAMPLER_EPOCH = "sampler-epoch"
     SAMPLER_SEED = "sampler-seed"
@@ -64,13 +67,6 @@ class Cause(StrEnum):
         return repr(self.value)
 
 
-class Trait(Enum):
-    """What sets a finding apart from others of its cause."""
-
-    MADE_BY_A_LIBRARY = auto()
-    REORDERED = auto()
-
-
 class Advice(NamedTuple):
     symptom: str
     reason: str
@@ -78,9 +74,39 @@ class Advice(NamedTuple):
     lab: str | None = None  # the slug of the lab that teaches it
 
 
-def lab_for(cause: Cause, trait: Trait | None = None) -> str | None:
-    special = {Trait.MADE_BY_A_LIBRARY: "hidden-collectives", Trait.REORDERED: "cross-group-order"}
-    return special[trait] if trait else ADVICE[cause].lab
+class Trait(Enum):
+    """What sets a finding apart from others of its cause: the lab that teaches it, and a fix of its own."""
+
+    MADE_BY_A_LIBRARY = "hidden-collectives", None
+    REORDERED = "cross-group-order", "Make these calls in one order on every rank."
+    SHARDED_MODULE = (
+        "fsdp-skipped-module",
+        "Every FSDP module gathers its parameters from all ranks, so run the same modules in the same "
+        "order on "
+        "each. A rank with no use for one can give it a dummy input, and multiply its output by 0.",
+    )
+    CHECKPOINT = (
+        "sharded-checkpoints",
+        "Call distributed checkpoint's functions on every rank, and keep only the writing of a gathered file "
+        "under a test of the rank. Give async_save a process group of its own.",
+    )
+    TENSOR_PARALLEL = "tensor-parallel", None
+    PIPELINE = (
+        "pipeline-stages",
+        "Have every stage call step() equally often, with the same schedule, the same number of "
+        "micro-batches "
+        "and a loss_fn.",
+    )
+    ALL_TO_ALL = (
+        "expert-routing",
+        "Make every all_to_all on every rank, with empty tensors where there is nothing to send or receive, "
+        "and keep its result in the autograd graph.",
+    )
+    ACCUMULATION = "accumulation", None
+    SKIPPED_STEP = "overflow-and-clipping", None
+
+    def __init__(self, lab: str, fix: str | None) -> None:
+        self.lab, self.fix = lab, fix
 
 
 ADVICE = {
@@ -158,6 +184,20 @@ ADVICE = {
         "Give each send one recv, and place both on the same side of any collective.",
         "send-recv-cycle",
     ),
+    Cause.PIPELINE_MISMATCH: Advice(
+        "Some stages of a pipeline wait for activations, and the others for gradients.",
+        "Each stage runs its own copy of the schedule, and the copies differ.",
+        "Give every stage the same schedule and the same number of micro-batches, from a value that all "
+        "ranks share.",
+        "pipeline-stages",
+    ),
+    Cause.THREADS_SHARE_GROUP: Advice(
+        "A job with a background thread hangs or mixes up tensors, in some runs and not in others.",
+        "A group pairs calls by their order, and two threads take turns differently on each rank.",
+        "Make all of a group's collectives from one thread, or let that thread finish before the other goes "
+        "on. On gloo, a group for each thread will do. A lock will not, because it orders only its own rank.",
+        "weight-sync-threads",
+    ),
     Cause.GROUP_RANK_MIXUP: Advice(
         "A call on a subgroup hangs, or raises 'is not part of group'.",
         "src and dst are global ranks even when a group is passed, and a rank within the group was given.",
@@ -203,6 +243,13 @@ ADVICE = {
         "The call was given a temporary copy, and wrote its result there.",
         "Keep the copy in a variable, pass that, and use it afterwards.",
         "async-and-views",
+    ),
+    Cause.KEY_ORDER: Advice(
+        "The job exits 0, and one metric or weight holds the value of another.",
+        "A loop makes a collective for each key of a dict or set, and the ranks' keys come in different "
+        "orders.",
+        "Loop over sorted(keys), and give every rank the same keys.",
+        "cross-group-order",
     ),
     Cause.SAME_BATCHES: Advice(
         "More ranks make training no faster and no smoother.",
@@ -427,6 +474,6 @@ ADVICE = {
 
 # What only the values show: the calls of such a job agree.
 OF_VALUES = frozenset({
-    Cause.REPLICA_DRIFT, Cause.NON_FINITE, Cause.LOST_RESULT,
+    Cause.REPLICA_DRIFT, Cause.NON_FINITE, Cause.LOST_RESULT, Cause.KEY_ORDER,
     Cause.SAME_BATCHES, Cause.SAMPLER_EPOCH, Cause.SAMPLER_SEED,
 })  # fmt: skip

@@ -60,14 +60,27 @@ class Frame:
     user: bool  # False inside the standard library and installed packages
 
 
+class MicroBatch(NamedTuple):
+    """What a message of a pipeline schedule carries, as the stage that posted it sees that."""
+
+    stage: int
+    is_backward: bool
+    number: int
+    total: int
+    schedule: str  # the name of its class
+
+
 @dataclass(frozen=True, slots=True)
 class Site:
     """Where a call was made."""
 
-    frames: tuple[Frame, ...] = ()  # the user's frames, outermost first
+    frames: tuple[Frame, ...] = ()  # the user's frames, outermost first; without any, one of a library's
     api: str | None = None  # the torch.distributed function called, such as "all_gather_object"
     via: Via | None = None
     handling: "Raised | None" = None  # the exception in flight, for a call in an except or finally block
+    module: str | None = None  # whose parameters or gradients FSDP moves
+    micro_batch: MicroBatch | None = None
+    thread: str | None = field(default=None, compare=False)  # unless the main one; ranks may number it apart
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -81,6 +94,11 @@ class Group:
     epoch: int = 0  # how many times init_process_group had been called before
     default: bool = False
     is_split: bool = False  # from the default group, so that every rank takes part in making it
+
+    @property
+    def mesh_dimension(self) -> str | None:
+        name = self.description or ""
+        return name.removeprefix("mesh_").removeprefix("dim_") if name.startswith("mesh_") else None
 
     @property
     def is_counted(self) -> bool:

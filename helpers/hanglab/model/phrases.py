@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from itertools import groupby
 from pathlib import PurePath
 
-from hanglab.model.evidence import Call, Frame, Group, Operation, Worker
+from hanglab.model.evidence import Call, Frame, Group, MicroBatch, Operation, Site, Worker
 
 MOST_SPANS = 8
 
@@ -42,15 +42,32 @@ def sentence(text: str) -> str:
 def group(of: Group) -> str:
     if of.default:
         return "the default group"
+    if of.mesh_dimension:
+        return f"mesh dimension {of.mesh_dimension} [{numbers(of.members)}]"
     name = of.description or (f"#{of.name}" if of.name.isdigit() else "")
     return " ".join(filter(None, ["group", name, f"[{numbers(of.members)}]"]))
 
 
 def name(call: Call) -> str:
     """The call as the user knows it: "all_gather_object", or "all_reduce (inside DDP backward)"."""
-    if call.site.via:
-        return f"{call.op.kind} (inside {call.site.via})"
-    return call.site.api or call.op.kind
+    called = call.op.kind if call.site.via else call.site.api or call.op.kind
+    notes = [*([f"inside {call.site.via}"] if call.site.via else []), *particulars(call.site)]
+    return f"{called} ({', '.join(notes)})" if notes else called
+
+
+def particulars(site: Site) -> list[str]:
+    """What a call is for, and which thread made it."""
+    carried = site.micro_batch
+    parts = [
+        site.module and f"for module {site.module}",
+        carried and f"for stage {carried.stage}'s {micro_batch(carried)}",
+        site.thread and f"on thread {site.thread}",
+    ]
+    return [part for part in parts if part]
+
+
+def micro_batch(carried: MicroBatch) -> str:
+    return f"{'backward' if carried.is_backward else 'forward'} of micro-batch {carried.number}"
 
 
 def tensors(op: Operation) -> str:

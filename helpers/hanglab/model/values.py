@@ -76,6 +76,17 @@ class Pass:
     is_training: bool = False
 
 
+class Key(NamedTuple):
+    """How far a loop over a dict had got when it made a collective."""
+
+    group: str
+    number: int  # of the call in its group
+    step: int
+    site: "Site"
+    variable: str
+    checksum: int
+
+
 class LostResult(NamedTuple):
     kind: str
     site: "Site"
@@ -88,6 +99,7 @@ class Values:
     trained: list[Trained] = field(default_factory=list)
     reductions: list[Contribution] = field(default_factory=list)
     batches: list[Contribution] = field(default_factory=list)
+    keys: list[Key] = field(default_factory=list)
     passes: list[Pass] = field(default_factory=list)
     lost_results: list[LostResult] = field(default_factory=list)
     averages_weights: bool = False

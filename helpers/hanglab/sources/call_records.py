@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from hanglab.model.evidence import Call, Frame, Group, Operation, Raised, Site, Tally, Via
+from hanglab.model.evidence import Call, Frame, Group, MicroBatch, Operation, Raised, Site, Tally, Via
 
 
 class Decoder:
@@ -60,9 +60,16 @@ class Decoder:
     def site(self, row: list[Any]) -> Site:
         text = str(row)
         if text not in self._sites:
-            stack, api, via, *handling = row
-            raised = [Raised(one["type"], one["message"], frames(one["stack"])) for one in handling]
-            self._sites[text] = Site(frames(stack), api, Via(via) if via else None, *raised)
+            stack, api, via, error, facts = row + [None, {}][len(row) - 3 :]
+            self._sites[text] = Site(
+                frames(stack),
+                api,
+                Via(via) if via else None,
+                error and Raised(error["type"], error["message"], frames(error["stack"])),
+                facts.get("module"),
+                MicroBatch(*facts["micro_batch"]) if "micro_batch" in facts else None,
+                facts.get("thread"),
+            )
         return self._sites[text]
 
     def _group(self, row: list[Any], default_backend: str) -> Group:

@@ -3,7 +3,17 @@
 import math
 from typing import Any
 
-from hanglab.model.values import Contribution, LostResult, Parameter, Pass, Sample, Sharing, Trained, Values
+from hanglab.model.values import (
+    Contribution,
+    Key,
+    LostResult,
+    Parameter,
+    Pass,
+    Sample,
+    Sharing,
+    Trained,
+    Values,
+)
 from hanglab.sources.call_records import Decoder, unpacked
 
 
@@ -31,6 +41,9 @@ def read_values(rows: list[Any], decoder: Decoder) -> Values:
             values.batches.append(
                 Contribution(group, number, number - 1, False, decoder.site(site), checksum)
             )
+        elif kind == "key":
+            group, seq, step, site, variable, checksum = row
+            values.keys.append(Key(group, seq, step, decoder.site(site), variable, checksum))
         elif kind == "pass":
             values.passes.append(Pass(decoder.site(row[1]), *(row[2] or ())))
         elif kind == "trained":

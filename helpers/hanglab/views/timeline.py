@@ -58,6 +58,7 @@ def _context(call: Call) -> list[str]:
     parts = [
         phrases.place(site.frames) if site.frames else None,
         wrapper and f"via {wrapper}",
+        *phrases.particulars(site),
         f"as group #{op.group.name}" if op.kind == "new_group" and op.group.is_counted else None,
         None if own_group else f"on {phrases.group(op.group)}",
         f"step {call.step}"

@@ -19,6 +19,7 @@ def install() -> None:
         current.installed = True
         children.install()
         after_import("torch.distributed.distributed_c10d", _hook_groups)
+        after_import("torch.distributed.pipelining.stage", _hook_stages)
         after_import("multiprocessing.process", current.hook_process_target)
         os.register_at_fork(after_in_child=current.forget)
 
@@ -41,3 +42,9 @@ def _hook_groups(c10d: object) -> None:
     from . import groups
 
     groups.install(c10d)
+
+
+def _hook_stages(stage_module: object) -> None:
+    from . import subjects
+
+    subjects.follow_stages(stage_module)

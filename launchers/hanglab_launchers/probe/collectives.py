@@ -84,7 +84,7 @@ def _register_kernel(c10d: Any, operator: str) -> None:
                 # Meta tensors mean that a compiler is tracing; nothing is sent.
                 if tensors and not tensors[0].is_meta and (group := _group(c10d, recorder, process_group)):
                     on_gpu = operations.uses_nccl(group, tensors)
-                    call, state = recorder.begin(reader.operation(args, tensors, group))
+                    call, state = recorder.begin(reader.operation(args, tensors, group), tensors[0])
                     state.is_issuing = True
                     if on_gpu:
                         _note_queued(call, state, reader.is_async(args))

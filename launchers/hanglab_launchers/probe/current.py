@@ -1,4 +1,4 @@
-"""This process's recorder, and the hooks that note how the process leaves."""
+"""This process's recorder, and the hooks that note how it starts threads and how it leaves."""
 
 from __future__ import annotations
 
@@ -90,7 +90,15 @@ def _hook_exits() -> None:
         return
     _exits_hooked = True
     excepthook, exit_python, exit_now = sys.excepthook, sys.exit, os._exit
+    start_thread = threading.Thread.start
     thread_excepthook, quit_python = threading.excepthook, _sitebuiltins.Quitter.__call__
+
+    @wraps(start_thread)
+    def on_thread_start(thread: threading.Thread) -> None:
+        if recorder:
+            with guarded:
+                recorder.sites.note_start(thread, sys._getframe())
+        start_thread(thread)
 
     def on_exception(kind: Any, error: BaseException, traceback: Any) -> None:
         if recorder:
@@ -121,6 +129,7 @@ def _hook_exits() -> None:
 
     sys.excepthook, sys.exit, os._exit = on_exception, on_exit, on_exit_now
     threading.excepthook = on_thread_exception
+    threading.Thread.start = on_thread_start  # type: ignore[method-assign, assignment]
     _sitebuiltins.Quitter.__call__ = on_quit  # type: ignore[method-assign]  # exit() and quit()
     atexit.register(_finalize)
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import hashlib
+import inspect
 import json
 import os
 import sys
 import tokenize
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from types import FrameType
 from typing import Any
@@ -44,6 +45,23 @@ def walk(frame: FrameType | None) -> Iterator[FrameType]:
         if not frame.f_code.co_filename.startswith(LAUNCHERS):
             yield frame
         frame = frame.f_back
+
+
+def place(frame: FrameType) -> tuple[str, int, str]:
+    return frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name
+
+
+def variables(frame: FrameType) -> Mapping[str, Any]:
+    """A frame's variables, read so that its function can't tell."""
+    if sys.version_info >= (3, 13) or not frame.f_code.co_flags & inspect.CO_OPTIMIZED:
+        return frame.f_locals
+    # Here f_locals is a snapshot. It is the dict that locals() returns, and it would keep tensors alive.
+    if "locals" in frame.f_code.co_names or "vars" in frame.f_code.co_names:
+        return {}
+    snapshot = frame.f_locals
+    copy = dict(snapshot)
+    snapshot.clear()
+    return copy
 
 
 def torch_part(file: str) -> str:
@@ -91,7 +109,7 @@ class Describer:
 
     def stack(self, frames: Iterable[FrameType]) -> list[Any]:
         """Outermost first, from frames given innermost first."""
-        return self.rows((f.f_code.co_filename, f.f_lineno, f.f_code.co_name) for f in frames)[::-1]
+        return self.rows(map(place, frames))[::-1]
 
     def rows(self, places: Iterable[tuple[str, int | None, str]]) -> list[Any]:
         rows = []

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import faulthandler
 import fcntl
-import json
 import os
 import signal
 import sys
@@ -16,7 +15,7 @@ from contextlib import suppress
 from types import FrameType
 from typing import Any
 
-from . import frames, layout, network
+from . import frames, layout, network, sites
 from .call_log import LONGEST_ERROR, Call, CallLog, Group, Operation
 from .guard import guarded
 from .steps import Steps
@@ -25,7 +24,6 @@ from .values.watcher import Watcher
 # Makes the rank dump its stack even while it holds the GIL. Scripts rarely use this signal themselves.
 STACK_SIGNAL = getattr(signal, "SIGRTMAX", signal.SIGURG + 3) - 3
 SAMPLE_LIMIT = 10.0
-MOST_SITES = 2000
 LONGEST_HANDLED_ERROR = 200
 RECENT_CALLS = 64
 MOST_LOST_THREADS = 20
@@ -53,11 +51,11 @@ class Recorder:
         self.groups: dict[str, Group] = {}
         self.epoch = -1
         self.steps = Steps()
+        self.sites = sites.Sites(self.describer, self.steps)
         self.values = Watcher(self) if os.environ.get(layout.VALUES_VARIABLE) == "1" else None
         self.waits_ended = 0
         self.sampling = threading.Lock()
         self.destroying: Call | None = None
-        self._sites: dict[Any, str] = {}
         self._has_raised = False
         self._lost_threads = 0
         self._main_thread = threading.main_thread().ident or 0
@@ -111,17 +109,18 @@ class Recorder:
         with guarded:
             self.life("network", **network.describe())
 
-    def begin(self, op: Operation) -> tuple[Call, ThreadState]:
+    def begin(self, op: Operation, tensor: Any = None) -> tuple[Call, ThreadState]:
         """Record a call, and mark this thread as blocked in it."""
         ident = owner = threading.get_ident()
         tops: list[FrameType | None] = [sys._getframe(2)]  # our caller is the probe's too
-        if ident != self._main_thread and ident not in python_threads():
+        thread = None
+        if ident != self._main_thread and not (thread := sites.python_threads().get(ident)):
             # CUDA backward runs on a native thread. The line that matters is the one that called it.
             owner = self._main_thread
             tops.append(sys._current_frames().get(owner))
-        site = self._site(tops)
+        site = self.sites.of(tops, thread, tensor)
         if isinstance(error := sys.exc_info()[1], Exception):
-            site = json.dumps([*json.loads(site), self._describe(error, LONGEST_HANDLED_ERROR)])
+            site = sites.with_exception(site, self._describe(error, LONGEST_HANDLED_ERROR))
         call = self.log.begin(op, site, self.steps.current)
         self.threads[owner].recent.append(call)
         state = self.threads[ident]
@@ -129,7 +128,7 @@ class Recorder:
         return call, state
 
     def site_here(self) -> str:
-        return self._site([sys._getframe(1)])
+        return self.sites.of([sys._getframe(1)])
 
     def collectives_on(self, group: str) -> int:
         return self.log.made_on(self.groups.get(group))
@@ -138,26 +137,6 @@ class Recorder:
         if values := self.values:
             with values.guarded:
                 values.finish()
-
-    def _site(self, tops: list[FrameType | None]) -> str:
-        positions: list[int] = []
-        for frame in tops:  # runs for every call, so it reads as little of each frame as it can
-            while frame:
-                code = frame.f_code
-                positions += id(code), code.co_firstlineno, frame.f_lasti
-                frame = frame.f_back
-        key = tuple(positions)
-        site = self._sites.get(key)
-        if site is None:
-            stack = [frame for top in tops for frame in frames.walk(top)]
-            if len(self._sites) >= MOST_SITES:
-                self._sites.clear()
-            api, caller = frames.api_and_caller(stack)
-            if caller == "backward" and self.steps.uses_ddp:
-                caller = "DDP backward"
-            own = [row for row in self.describer.stack(stack) if row[3]]
-            site = self._sites[key] = json.dumps([own, api, caller])
-        return site
 
     def raised(self, error: BaseException) -> None:
         if self._has_raised:
@@ -193,8 +172,3 @@ class Recorder:
         stack = self.describer.stack(frames.walk(frame))
         if any(row[3] for row in stack):
             self.life("leaving", stack=stack, code=code, calls=self.log.count)
-
-
-def python_threads() -> dict[int | None, threading.Thread]:
-    """Threads that Python started, by ident."""
-    return {t.ident: t for t in threading.enumerate() if not isinstance(t, threading._DummyThread)}

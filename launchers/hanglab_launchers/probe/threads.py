@@ -12,7 +12,8 @@ from typing import Any
 
 from . import flight_recorder, frames, locks, reach
 from .call_log import Call
-from .recorder import Recorder, ThreadState, python_threads
+from .recorder import Recorder, ThreadState
+from .sites import python_threads
 
 # Where torch waits for its own calls in C++, out of sight of the hook on Work.wait.
 _NATIVE_WAITS = ("torch/autograd/", "torch/nn/parallel/", "torch/distributed/", "torch/_ops.py")

@@ -7,7 +7,7 @@ from hanglab.diagnosis.explanation import Explanation, describe_call, explain
 from hanglab.diagnosis.ledger import Ledger, difference, is_collective, size_in_bytes, uneven_splits
 from hanglab.diagnosis.sides import minority
 from hanglab.model import phrases
-from hanglab.model.causes import Cause
+from hanglab.model.causes import Cause, Trait
 from hanglab.model.evidence import Call, Group, Operation, Tally, Via
 
 _DIFFERENCES = {
@@ -39,6 +39,7 @@ def explain_arguments(ledger: Ledger, calls: Sequence[Call]) -> Explanation:
     what = difference(first.op, sides[1][0].op) or "shape"
     ranks = [[call.rank for call in side] for side in sides]
     name = "a send and its recv" if not is_collective(first.op) else phrases.name(first)
+    name += f" on {phrases.group(first.op.group)}" if first.op.group.mesh_dimension else ""
     values = "; ".join(
         f"{_value(side[0].op, what)} on {phrases.ranks(who)}"
         for side, who in zip(sides[:4], ranks, strict=False)
@@ -77,6 +78,7 @@ def _explain_splits(ledger: Ledger, calls: Sequence[Call]) -> Explanation:
         [describe_call(ledger.evidence, [call.rank], call) for call in pair],
         divergence=pair,
         fix="Exchange the split sizes first, with an all_to_all of the counts.",
+        trait=Trait.ALL_TO_ALL,
     )
 
 

@@ -11,16 +11,19 @@ from hanglab.diagnosis.calls.divergence import (
     Side,
     earlier_divergence,
     follows_habit,
+    is_earlier_layer,
     made_before,
     went_round,
 )
-from hanglab.diagnosis.explanation import Explanation, describe_call, explain, innermost, quote
-from hanglab.diagnosis.ledger import Ledger, difference
+from hanglab.diagnosis.explanation import Explanation, describe_call, explain, innermost, quote, trait_of
+from hanglab.diagnosis.ledger import Ledger, difference, for_different_modules
 from hanglab.diagnosis.script import Script, comes_first, diverging_frames
 from hanglab.diagnosis.sides import minority
 from hanglab.model import phrases
 from hanglab.model.causes import Cause, Trait
 from hanglab.model.evidence import Call, Frame, Raised, Via
+
+_OF_A_SKIPPED_CALL = (Cause.COLLECTIVE_MISMATCH, Cause.DIVERGENT_BRANCH)
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,9 @@ class Reason:
     fix: str | None = None
 
 
-def explain_divergence(ledger: Ledger, script: Script, ended_as: Sequence[Side]) -> Explanation:
+def explain_divergence(
+    ledger: Ledger, script: Script, ended_as: Sequence[Side], remark: str = ""
+) -> Explanation:
     earlier = earlier_divergence(ledger, script, ended_as)
     sides = sorted(earlier or ended_as, key=lambda side: -len(side.ranks))
     why = _find_reason(ledger, script, sides[0], sides[1]) if len(sides) == 2 else None
@@ -61,9 +66,11 @@ def explain_divergence(ledger: Ledger, script: Script, ended_as: Sequence[Side])
     raised_at = [(rank, frame) for rank, error in errors if error and (frame := innermost(error.stack))]
     decided_at = [(rank, why.clue) for rank in suspects] if why and why.clue else []
     hidden = cause == Cause.COLLECTIVE_MISMATCH and any(call.site.via for call in calls)
+    unanswered = [why.maker.call] if why and why.maker.call else calls
+    trait = trait_of(unanswered) if cause in _OF_A_SKIPPED_CALL else None
     return explain(
         cause,
-        _message(sides, why, across_groups, noticed_later=bool(earlier)),
+        f"{_message(sides, why, across_groups, noticed_later=bool(earlier))} {remark}".rstrip(),
         suspects,
         {rank: side.frames for side in sides for rank in side.ranks},
         lines,
@@ -71,7 +78,7 @@ def explain_divergence(ledger: Ledger, script: Script, ended_as: Sequence[Side])
         divergence=[call for side in sides for call in side.calls],
         also_at=[*raised_at, *decided_at, *called_from],
         fix=why.fix if why else None,
-        trait=Trait.MADE_BY_A_LIBRARY if hidden else None,
+        trait=trait or (Trait.MADE_BY_A_LIBRARY if hidden else None),
     )
 
 
@@ -100,6 +107,7 @@ def _find_reason(ledger: Ledger, script: Script, one: Side, other: Side) -> Reas
         lambda maker, rest, call: went_round(ledger, script, rest, maker),
         lambda maker, rest, call: follows_habit(ledger, call),
         lambda maker, rest, call: comes_first(maker.frames, rest.frames),
+        lambda maker, rest, call: is_earlier_layer(maker, rest),
     ):
         due = [order for order in orders if was_due(*order)]
         if len(due) == 1:
@@ -166,6 +174,9 @@ def _skipped(ledger: Ledger, script: Script, maker: Side, rest: Side, call: Call
         )
         return Reason(Cause.SWALLOWED_EXCEPTION, maker, rest, reason, tries[-1].frame, certain=False)
     branches = [block for block in skipped_blocks if block.is_branch and not block.tests_rank]
+    if not branches and (clue := _early_return(ledger, script, maker, rest)):
+        reason = f"{who} seems to have returned early, at {phrases.place([clue])}, and skipped that call."
+        return Reason(Cause.DIVERGENT_BRANCH, maker, rest, reason, clue, certain=False)
     if branches and call.site.via and not made_before(ledger, rest.ranks[0], call):
         reason = "No other rank has run that line, and it makes a collective."
         return Reason(Cause.COLLECTIVE_MISMATCH, maker, maker, reason, branches[-1].frame)
@@ -181,6 +192,21 @@ def _skipped(ledger: Ledger, script: Script, maker: Side, rest: Side, call: Call
             Cause.DIVERGENT_BRANCH, maker, suspect, "The ranks took different branches.", branches[-1].frame
         )
     return Reason(Cause.EARLY_EXIT if rest.left else Cause.COLLECTIVE_MISMATCH, maker, rest)
+
+
+def _early_return(ledger: Ledger, script: Script, maker: Side, rest: Side) -> Frame | None:
+    """A return between the last call that the others made and the one that they missed."""
+    worker = ledger.workers[rest.ranks[0]]
+    earlier = [one for one in worker.calls if not rest.calls or one.index < rest.calls[0].index]
+    last = earlier[-1].site.frames if earlier else ()
+    for depth in reversed(range(1, len(maker.frames))):
+        frame, callers = maker.frames[depth], maker.frames[:depth]
+        if rest.frames[:depth] == callers and not comes_first(rest.frames, maker.frames):
+            continue  # they are still in this function, further down
+        was_here = last[:depth] == callers and comes_first(last, maker.frames)
+        if returns := script.returns_above(frame, after=last[depth].line if was_here else 0):
+            return returns[-1]
+    return None
 
 
 def _way_round(script: Script, maker: Side, rest: Side, since: Sequence[Frame] | None = None) -> Frame | None:
@@ -208,7 +234,8 @@ def _describe(ledger: Ledger, side: Side) -> str:
 def _doing(side: Side, *, with_group: bool, with_step: bool) -> str:
     if not side.call:
         return f"{phrases.ranks(side.ranks)} left the job without it"
-    group = f" on {phrases.group(side.call.op.group)}" if with_group else ""
+    is_named = with_group or side.call.op.group.mesh_dimension
+    group = f" on {phrases.group(side.call.op.group)}" if is_named else ""
     group += f" at step {side.call.step}" if with_step else ""
     return (
         f"{phrases.ranks(side.ranks)} called {phrases.name(side.call)}{group} at {phrases.place(side.frames)}"
@@ -230,6 +257,9 @@ def _message(sides: Sequence[Side], why: Reason | None, across_groups: bool, *, 
         what = difference(sides[0].call.op, sides[1].call.op)
         if what and what != "kind":
             parts.append(f"The two were paired with each other, and differ in {what.replace('-', ' ')}.")
+    calls = [side.call for side in sides if side.call]
+    if for_different_modules(calls) and not across_groups and not difference(calls[0].op, calls[1].op):
+        parts.append("The modules have the same size, so the calls went through, and mixed their tensors.")
     if noticed_later:
         parts.append("These calls were paired with each other, so the job failed only later.")
     return " ".join(filter(None, parts))

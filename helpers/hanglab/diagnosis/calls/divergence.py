@@ -1,5 +1,6 @@
 """Finds where ranks first went different ways, which may be well before the place where they got stuck."""
 
+import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
@@ -111,3 +112,10 @@ def follows_habit(ledger: Ledger, call: Call) -> bool:
         (before.site, after.site, after.op.group) == (calls[-1].site, call.site, call.op.group)
         for before, after in pairwise(calls)
     )
+
+
+def is_earlier_layer(one: Side, other: Side) -> bool:
+    """Whether the two are at different layers of one list, such as layers.3 and layers.4, in that order."""
+    names = [(side.call and side.call.site.module) or "" for side in (one, other)]
+    ours, theirs = (re.fullmatch(r"(.*?)(\d+)", name) for name in names)
+    return bool(ours and theirs and ours[1] == theirs[1] and int(ours[2]) < int(theirs[2]))

@@ -8,11 +8,12 @@ from hanglab.diagnosis.calls import creation, point_to_point
 from hanglab.diagnosis.calls.arguments import explain_arguments, sides_of, trimmed_disagreement
 from hanglab.diagnosis.calls.blame import explain_divergence
 from hanglab.diagnosis.calls.divergence import sides_from
+from hanglab.diagnosis.calls.shared_groups import explain_shared_group
 from hanglab.diagnosis.calls.swaps import explain_swap
 from hanglab.diagnosis.delays.stragglers import explain_straggler
 from hanglab.diagnosis.explanation import Explanation
 from hanglab.diagnosis.failures.deaths import has_left
-from hanglab.diagnosis.ledger import Ledger, difference
+from hanglab.diagnosis.ledger import Ledger, difference, for_different_modules
 from hanglab.diagnosis.script import Script, comes_first
 from hanglab.diagnosis.waiting import HANDLED_TIMEOUT, Blocked, wait_cycles
 from hanglab.model.evidence import P2P_KINDS, Call
@@ -29,6 +30,8 @@ def explain_disagreement(ledger: Ledger, script: Script) -> Explanation | None:
     calls = min([*first_in_group.values(), *pairs], key=_time_of_meeting, default=None)
     if calls is None:
         return None
+    if shared := explain_shared_group(ledger, calls):
+        return shared
     if calls[0].op.kind in P2P_KINDS or _is_one_call(script, calls):
         return explain_arguments(ledger, calls)
     return explain_divergence(ledger, script, sides_from(calls))
@@ -41,7 +44,7 @@ def _time_of_meeting(calls: Sequence[Call]) -> float:
 def _is_one_call(script: Script, calls: Sequence[Call]) -> bool:
     """One call with different arguments, as against different calls that the backend paired."""
     first = calls[0]
-    return all(
+    return not for_different_modules(calls) and all(
         call.op.kind == first.op.kind
         and (call.site == first.site or script.are_alternatives(call.site.frames, first.site.frames))
         and (call.step == first.step or not call.site.via)

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from hanglab.diagnosis.explanation import Explanation, describe_call, explain, quote
+from hanglab.diagnosis.explanation import Explanation, describe_call, explain, quote, trait_of
 from hanglab.diagnosis.failures.deaths import has_left
 from hanglab.diagnosis.ledger import Ledger, channel
 from hanglab.model import phrases
@@ -16,12 +16,29 @@ MOST_CANDIDATES = 64
 
 
 def explain_ring(ledger: Ledger, calls: Sequence[Call]) -> Explanation:
+    if surplus := next((call for call in calls if _has_worked(ledger, call)), None):
+        return _explain_surplus(ledger, surplus, calls)
     kinds = " or ".join(sorted({call.op.kind for call in calls}))
     message = (
         f"{phrases.ranks(call.rank for call in calls)} each wait in {kinds} for another of them, so none "
         "reaches the call that its neighbour needs."
     )
     return _explain(ledger, Cause.SEND_RECV_CYCLE, message, [call.rank for call in calls], calls)
+
+
+def _explain_surplus(ledger: Ledger, call: Call, ring: Sequence[Call]) -> Explanation:
+    """An exchange that has worked is in a sound order. One side has gone round its loop more often."""
+    message = (
+        f"rank {call.rank} waits in {phrases.name(call)} at {phrases.place(call.site.frames)} for its "
+        f"{phrases.ordinal(call.seq + 1)} message with rank {call.op.peer}. That rank stopped after "
+        f"{call.seq}, "
+        "and waits for a message in turn."
+    )
+    fix = (
+        "Have both sides agree on how many messages pass each way. In a pipeline, give every stage the same "
+        "number of micro-batches."
+    )
+    return _explain(ledger, Cause.SEND_RECV_CYCLE, message, [one.rank for one in ring], ring, fix=fix)
 
 
 def unmatched_messages(ledger: Ledger) -> list[Call]:
@@ -80,7 +97,7 @@ def _account(ledger: Ledger, send: Call, recv: Call) -> tuple[int, Cause, list[i
 def _has_worked(ledger: Ledger, call: Call) -> bool:
     """An address that earlier messages from this line have reached is not a mistake."""
     earlier = ledger.messages[call.op.kind, channel(call.op, call.rank)].values()
-    return any(one.site == call.site and ledger.awaited(one) is None for one in earlier)
+    return any(one.site.frames == call.site.frames and ledger.awaited(one) is None for one in earlier)
 
 
 def _subgroups(ledger: Ledger, rank: int) -> set[Group]:
@@ -124,7 +141,9 @@ def explain_lone(ledger: Ledger, wait: Wait) -> Explanation:
     other = "recv" if call.op.kind == "send" else "send"
     left = all(map(has_left, peers))
     message = (
-        f"rank {call.rank} waits in {phrases.signature(call.op)} at {phrases.place(call.site.frames)}, but "
+        f"rank {call.rank} waits in "
+        f"{' '.join([phrases.signature(call.op), *phrases.particulars(call.site)])} at "
+        f"{phrases.place(call.site.frames)}, but "
         f"{phrases.ranks(wait.waits_for)} {'left the job' if left else 'went on'} without its {other}."
     )
     quit_early = left and (_has_worked(ledger, call) or any(peer.left_early for peer in peers))
@@ -140,6 +159,7 @@ def explain_lone(ledger: Ledger, wait: Wait) -> Explanation:
         | {call.rank: call.site.frames},
         lines,
         divergence=[call],
+        trait=trait_of([call]),
     )
 
 
@@ -160,8 +180,19 @@ def _explain(
     calls: Sequence[Call],
     *,
     certain: bool = True,
+    fix: str | None = None,
 ) -> Explanation:
     ordered = sorted(calls, key=lambda call: call.rank)
-    stacks = {call.rank: call.site.frames for call in ordered}
+    stacks, trait = {call.rank: call.site.frames for call in ordered}, trait_of(ordered)
     lines = [describe_call(ledger.evidence, [call.rank], call) for call in ordered]
-    return explain(cause, message, suspects, stacks, lines, certain=certain, divergence=ordered)
+    return explain(
+        cause,
+        message,
+        suspects,
+        stacks,
+        lines,
+        certain=certain,
+        divergence=ordered,
+        fix=None if trait else fix,
+        trait=trait,
+    )

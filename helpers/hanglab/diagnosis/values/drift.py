@@ -11,7 +11,7 @@ from hanglab.diagnosis.quoting import names as listed
 from hanglab.diagnosis.sides import sides, suspects_among
 from hanglab.diagnosis.values.replicas import Ground, Replicas
 from hanglab.model import phrases
-from hanglab.model.causes import Cause
+from hanglab.model.causes import Cause, Trait
 from hanglab.model.evidence import Evidence, Frame
 from hanglab.model.report import Comparison
 from hanglab.model.values import Sample, Sharing
@@ -35,6 +35,7 @@ class _Reason(NamedTuple):
     suspects: Sequence[int] = ()
     is_known: bool = True
     first_step: int | None = None
+    trait: Trait | None = None
 
 
 class _Drift(NamedTuple):
@@ -121,6 +122,8 @@ def _explain(analysis: Analysis, drift: _Drift, every: Sequence[_Drift]) -> Expl
         else f"{shown[0]} and {len(drift.names) - 1:,} other parameters"
     )
     message = f"The replicas of {what} on {phrases.ranks(drift.after)} {when}. {reason.text}"
+    along = _dimensions(analysis, drift)
+    message += "".join(f" They {verb} along mesh dimension {listed(names)}." for verb, names in along.items())
     if replicas.ground is not Ground.DECLARED:
         message += f" They are taken for replicas because {_INFERRED_FROM[replicas.ground]}."
     stacks = {
@@ -149,10 +152,25 @@ def _explain(analysis: Analysis, drift: _Drift, every: Sequence[_Drift]) -> Expl
         certain=replicas.ground is Ground.DECLARED,
         also_at=[(rank, clue) for clue in clues for rank in suspects[:8]],
         fix=reason.fix,
+        trait=reason.trait or (Trait.TENSOR_PARALLEL if along else None),
     )
     # Join leaves an optimizer's state behind on the ranks that ran out, and torch documents that.
     is_error = replicas.ground is Ground.DECLARED and (reason.is_known or not analysis.traffic.has_join)
     return found if is_error else found.as_warning()
+
+
+def _dimensions(analysis: Analysis, drift: _Drift) -> dict[str, list[str]]:
+    """The mesh dimensions along which the replicas differ, and those along which they agree."""
+    weights = [drift.replicas.weights(name, drift.after) for name in drift.names]
+    differs: dict[str, bool] = {}
+    for creation in analysis.ledger.creations.values():
+        group = next(iter(creation.values())).op.group
+        members = [rank for rank in group.members if rank in drift.after] if group.mesh_dimension else []
+        if group.mesh_dimension and len(members) > 1:
+            is_apart = len({tuple(one.get(rank) for one in weights) for rank in members}) > 1
+            differs[group.mesh_dimension] = differs.get(group.mesh_dimension, False) or is_apart
+    ordered = sorted(differs, key=lambda name: not differs[name])
+    return sides(ordered, lambda name: "differ" if differs[name] else "agree")
 
 
 def _odd_ranks(drift: _Drift) -> list[int]:
@@ -174,6 +192,7 @@ def _reason(analysis: Analysis, drift: _Drift) -> _Reason:
             "Let the ranks agree before any of them skips a step: all_reduce the flag that decides it.",
             suspects=skippers,
             first_step=max(sample.steps for sample in before.values()) + 1 if before else None,
+            trait=Trait.SKIPPED_STEP,
         )
     if not drift.steps_taken:
         fix = (
@@ -226,7 +245,7 @@ def _unaveraged(drift: _Drift, at: int) -> _Reason:
     if not sample.is_syncing:
         text = "DDP's require_backward_grad_sync was False at the step, so the gradients were not averaged."
         fix = "Set it to True, or leave no_sync(), before the forward of the last micro-batch."
-        return _Reason(text, fix, r"require_backward_grad_sync|no_sync")
+        return _Reason(text, fix, r"require_backward_grad_sync|no_sync", trait=Trait.ACCUMULATION)
     if not sample.was_syncing:
         text = (
             "The last forward before the step ran with syncing off, as under no_sync(), so the gradients "
@@ -236,6 +255,7 @@ def _unaveraged(drift: _Drift, at: int) -> _Reason:
             text,
             "Run the last micro-batch's forward and backward outside no_sync().",
             r"no_sync|require_backward_grad_sync",
+            trait=Trait.ACCUMULATION,
         )
     if sample.forwards == earlier:
         text = "No forward of that step went through DDP's wrapper, so the gradients were not averaged."

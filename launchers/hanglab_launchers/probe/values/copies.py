@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import ast
-import inspect
 import linecache
 import sys
 from functools import cache
 from types import FrameType
 from typing import Any
 
+from .. import frames
 from . import fingerprints
 
 IN_PLACE = ("all_reduce", "broadcast", "reduce", "recv")
@@ -21,8 +21,8 @@ _MAKE = frozenset({
 
 def argument_of(file: str, line: int, function: str) -> ast.expr | None:
     """The call's tensor, if it is worked out on the spot and the call's own value is dropped."""
-    for statement in _statements(file):
-        if statement.lineno <= line <= (statement.end_lineno or 0):
+    for statement in statements(file):
+        if isinstance(statement, ast.Expr) and statement.lineno <= line <= (statement.end_lineno or 0):
             call = statement.value
             if (
                 isinstance(call, ast.Call)
@@ -44,10 +44,8 @@ def is_a_copy(argument: ast.expr, frame: FrameType, tensor: Any) -> bool:
         and argument.func.attr in _MAKE
     ):
         argument = argument.left if isinstance(argument, ast.BinOp) else argument.func.value  # type: ignore[attr-defined]
-    names = frame.f_locals
-    original = fingerprints.local_part(_value(argument, {**frame.f_globals, **names}))
-    if type(names) is dict and frame.f_code.co_flags & inspect.CO_OPTIMIZED:
-        names.clear()  # before Python 3.13 it is a snapshot, which would keep the frame's tensors alive
+    shared = {name: value for name, value in frame.f_globals.items() if name not in frame.f_code.co_varnames}
+    original = fingerprints.local_part(_value(argument, {**shared, **frames.variables(frame)}))
     return (
         original is not None and original.untyped_storage().data_ptr() != tensor.untyped_storage().data_ptr()
     )
@@ -75,12 +73,10 @@ def _value(node: ast.expr, names: dict[str, Any]) -> Any:
 
 
 @cache
-def _statements(file: str) -> list[ast.Expr]:
+def statements(file: str) -> list[ast.stmt]:
+    """Outer ones come before those inside them."""
     try:
-        return [
-            node
-            for node in ast.walk(ast.parse("".join(linecache.getlines(file))))
-            if isinstance(node, ast.Expr)
-        ]
+        tree = ast.parse("".join(linecache.getlines(file)))
     except (SyntaxError, ValueError):
         return []
+    return [node for node in ast.walk(tree) if isinstance(node, ast.stmt)]

@@ -16,6 +16,7 @@ from .. import frames, layout
 from ..call_log import Call
 from ..guard import Guard
 from . import copies, fingerprints, parameters
+from .keys import Keys
 from .loaders import Passes
 from .weights import Weights
 
@@ -37,6 +38,7 @@ class Watcher:
         self._log = fingerprints.ValueLog(recorder.folder)
         self.guarded = Guard(self._give_up)
         self.passes = Passes(self._log)
+        self._keys = Keys(self._log)
         self._weights: WeakKeyDictionary[Any, Weights] = WeakKeyDictionary()
         self._every: list[Weights] = []
         self._sites: dict[str, tuple[str | None, ast.expr | None]] = {}
@@ -82,6 +84,8 @@ class Watcher:
     def note_call(self, call: Call, sent: Any) -> None:
         """Before the call is made."""
         op = call.op
+        if op.shapes and op.kind not in ("send", "recv"):
+            self._keys.note(call, _users_frames(), self._steps)
         if op.kind not in copies.IN_PLACE and op.kind != "reduce_scatter":
             return
         via, argument = self._sites.get(call.site) or self._read_site(call)
@@ -92,7 +96,7 @@ class Watcher:
             argument
             and receives
             and len(op.group.members) > 1
-            and copies.is_a_copy(argument, _users_frame(), sent)
+            and copies.is_a_copy(argument, next(_users_frames()), sent)
         ):
             self._sites[call.site] = via, None
             self._log.write(["copy", op.kind, json.loads(call.site), self._steps, ast.unparse(argument)])
@@ -124,7 +128,11 @@ class Watcher:
 
     def _read_site(self, call: Call) -> tuple[str | None, ast.expr | None]:
         own, api, via, *_ = json.loads(call.site)
-        argument = copies.argument_of(own[-1][0], own[-1][1], api) if own and api and not via else None
+        argument = (
+            copies.argument_of(own[-1][0], own[-1][1], api)
+            if own and own[-1][3] and api and not via
+            else None
+        )
         if len(self._sites) >= MOST_SITES:
             self._sites.clear()
         self._sites[call.site] = via, argument
@@ -170,5 +178,5 @@ def _tensors_in(value: Any, depth: int = 0) -> Iterator[Any]:
             yield from _tensors_in(item, depth + 1)
 
 
-def _users_frame() -> FrameType:
-    return next(frame for frame in frames.walk(sys._getframe()) if frames.is_user(frame.f_code.co_filename))
+def _users_frames() -> Iterator[FrameType]:
+    yield from (frame for frame in frames.walk(sys._getframe()) if frames.is_user(frame.f_code.co_filename))
