@@ -15,6 +15,7 @@ dependencies:
   - numpy>=1.26
   - papermill>=2.6
   - psutil>=6
+  - py-spy>=0.4
   - pydantic>=2.10,<3
   - pygments>=2.17
   - rich>=13.7

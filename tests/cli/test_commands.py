@@ -71,6 +71,8 @@ def test_the_result_has_the_promised_shape(tmp_path):
         "world_size": 2,
         "observed_ranks": [0, 1],
         "notes": [],
+        "values_recorded": True,
+        "parameters_compared": 0,
         "jobs": [{"number": 1, "outcome": "hang", "world_size": 2, "is_child": False}],
     }
     assert finding["locations"][0] == {"rank": 0, "file": str(tmp_path / "job.py"), "line": 11}

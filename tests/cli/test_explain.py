@@ -29,6 +29,8 @@ def test_an_error_exits_1_and_is_written_as_json(tmp_path):
         "world_size": 3,
         "observed_ranks": [0, 1, 2],
         "notes": [],
+        "values_recorded": False,
+        "parameters_compared": 0,
         "jobs": [],
     }
     assert (finding["cause"], finding["ranks"], finding["confidence"]) == ("absent-rank", [0], "likely")

@@ -26,7 +26,7 @@ BREAK = "from hanglab_launchers.probe import {0}\n{0}.{1} = None\n"
     ("damage", "reason"),
     [
         ("del dist.Work.get_future\n", "get_future"),
-        (BREAK.format("operations", "describe"), "TypeError"),
+        (BREAK.format("operations", "_describe"), "TypeError"),
         (BREAK.format("groups", "_place_in_job"), "TypeError"),
         (BREAK.format("groups", "_begin_creation"), "TypeError"),
         (BREAK.format("call_log", "CallLog._write"), "TypeError"),
@@ -47,7 +47,7 @@ def test_an_error_from_the_jobs_signal_handler_passes_through_the_probe(tmp_path
         def time_is_up(*_):
             raise TimeoutError
         signal.signal(signal.SIGALRM, time_is_up)
-        operations.describe = lambda *_: (signal.setitimer(signal.ITIMER_REAL, 0.01), time.sleep(60))
+        operations._describe = lambda *_: (signal.setitimer(signal.ITIMER_REAL, 0.01), time.sleep(60))
         try:
             dist.all_reduce(t)
         except TimeoutError:

@@ -277,7 +277,7 @@ exec(compile("def inside_torch(call, *args): call(*args)", f"{torch.__path__[0]}
 
 class DefaultStream(TorchDispatchMode):
     def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-        if fences and function.namespace == "aten" and not function.is_view:
+        if fences and function.namespace in ("aten", "fsdp") and not function.is_view:
             leaves = tree_leaves((args, kwargs))
             touched = {
                 one.untyped_storage().data_ptr()
@@ -313,6 +313,11 @@ def joining(join, has_device_id):
     return init_process_group
 
 
+def without_device(create):
+    """torch refuses a device_id that is no accelerator."""
+    return lambda *args, **options: create(*args, **options | {"device_id": None})
+
+
 def start(probe, set_up, has_device_id):
     global SET_UP
     SET_UP = set_up
@@ -324,6 +329,7 @@ def start(probe, set_up, has_device_id):
     dist.ProcessGroup._start_coalescing, dist.ProcessGroup._end_coalescing = start_coalescing, end_coalescing
     dist.ProcessGroup.shutdown = shutdown
     dist.init_process_group = joining(dist.init_process_group, has_device_id)
+    c10d._new_process_group_helper = without_device(c10d._new_process_group_helper)
     for name in ("tolist", "numpy", "__repr__"):
         setattr(torch.Tensor, name, reading(getattr(torch.Tensor, name)))
     DefaultStream().__enter__()

@@ -13,8 +13,6 @@ from itertools import chain
 from pathlib import PurePath
 from typing import IO, Any, NamedTuple
 
-from xopen import xopen
-
 from hanglab.model.errors import HanglabError
 
 BLOCK = 1 << 18
@@ -116,6 +114,8 @@ def _member(name: str, open_member: Callable[[], Any], packed_size: Callable[[],
 
 
 def _unpacked(name: str, packed: "_Stream", packed_size: Callable[[], int]) -> Iterator[bytes]:
+    from xopen import xopen  # here, so that a GPU machine can be checked from a plain checkout
+
     with _errors_named(name), xopen(io.BufferedReader(packed), "rb", threads=0) as stream:
         yield (head := stream.read(SAMPLE))
         size = len(head)

@@ -27,13 +27,23 @@ def is_hopeless(ledger: Ledger) -> bool:
 
 
 def _joining(evidence: Evidence) -> list[Worker]:
-    return [
-        worker
-        for worker in evidence.workers
-        if worker.calls
-        and worker.calls[-1].op.kind == "init_process_group"
-        and (worker.calls[-1].finished is None or worker.calls[-1].error)
-    ]
+    return [worker for worker in evidence.workers if _is_in_init(worker) or _connects_late(evidence, worker)]
+
+
+def _is_in_init(worker: Worker) -> bool:
+    last = worker.calls[-1] if worker.calls else None
+    return bool(last and last.op.kind == "init_process_group" and (last.finished is None or last.error))
+
+
+def _connects_late(evidence: Evidence, worker: Worker) -> bool:
+    """NCCL meets the other ranks only in the first collective. It can't, if they were never started."""
+    if len(worker.calls) != 2 or not worker.calls[1].op.group.default or worker.calls[1].finished:
+        return False
+    is_all_seen = worker.settings.get("WORLD_SIZE") == str(len(evidence.workers))
+    is_waiting = any(worker.calls[1].index in thread.waits for thread in worker.threads)
+    return (
+        is_waiting and is_all_seen and len({one.rank for one in evidence.workers}) < (worker.world_size or 0)
+    )
 
 
 def explain_rendezvous(ledger: Ledger) -> Explanation | None:
