@@ -17,7 +17,7 @@ from hanglab.course.mystery.faults import FAULTS
 
 @cache
 def many():
-    return [draw_case(seed) for seed in range(250)]
+    return [draw_case(seed) for seed in [*range(250), *(f"{number}+" for number in range(100))]]
 
 
 def changes(one, other):
@@ -57,8 +57,16 @@ def test_each_fault_turns_up_at_several_ranks_and_steps(cause):
     cases = [case for case in many() if case.cause == cause]
     ranks, steps = {case.rank for case in cases}, {case.step for case in cases}
     assert cases
-    assert len(ranks) >= 3 or ranks == {{"none": "none", "bypassed-ddp": "all"}[cause]}
-    assert len(steps) >= 2 or cause in ("none", "group-rank-mixup", "hidden-collective", "root-mismatch")
+    assert len(ranks) >= 3 or ranks == {
+        {"none": "none", "bypassed-ddp": "all", "sync-switched-off": "all"}[cause]
+    }
+    assert len(steps) >= 2 or cause in (
+        "none",
+        "group-rank-mixup",
+        "hidden-collective",
+        "root-mismatch",
+        "rank-only-checkpoint",
+    )
 
 
 def test_every_fault_has_code_and_a_lab():

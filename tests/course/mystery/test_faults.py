@@ -11,12 +11,13 @@ from hanglab.course.mystery.clues import PIECES
 from hanglab.course.mystery.faults import FAULTS
 from hanglab.model.causes import Cause
 
-SEEDS = [0, 1, 2, 3, 4, 6, 10, 13, 15, 17, 19, 20, 22, 24, 25, 33, 35, 41, "0+", "1+", "11+"]
+SEEDS = [0, 1, 2, 3, 4, 6, 10, 13, 15, 17, 19, 20, 22, 24, 25, 33, 35, 41, "0+", "3+", "6+", "10+"]
 CASES = [draw_case(seed) for seed in SEEDS]
 ONE_OF_EACH = list({case.cause: case for case in CASES}.values())
 # hanglab's name for a cause, where it is another.
 DIAGNOSED_AS = {
     "hidden-collective": "collective-mismatch",
+    "rank-only-checkpoint": "collective-mismatch",
     "rank-only-collective": "collective-mismatch",
     **dict.fromkeys(
         ["bypassed-ddp", "local-learning-rate", "skipped-step", "sync-switched-off"], "replica-drift"

@@ -125,7 +125,7 @@ def test_the_widgets_fetch_on_a_click_and_take_one_answer(open_case):
     assert "both a rank and a cause" in reply.value and not button.disabled
     rank.value, cause.value = "0", "reduced-copy"
     button.click()
-    assert "✓ right" in reply.value and "no finding" in reply.value and button.disabled
+    assert "✓ right" in reply.value and "lost-result" in reply.value and button.disabled
 
 
 def test_a_repair_unlike_the_known_one_passes(open_case):

@@ -54,7 +54,7 @@ FAULTS = {
         "subgroup-rank-mixup",
     ),
     "hidden-collective": Fault(
-        "A rank ran code alone in which torch makes a collective of its own",
+        "A rank ran the model alone, and DDP made a collective of its own",
         "holdout",
         _STOPS,
         "Rank {rank} has the holdout batch, and validates through the DDP wrapper. The model has a buffer, "
@@ -142,7 +142,7 @@ FAULTS = {
         ("wrong",),
         "In step {step}, rank {rank} meets an unknown label and leaves out `optimizer.step()`. That makes no "
         "collective, so nothing hangs, but its weights lack one update for good.",
-        "bypassed-ddp",
+        "overflow-and-clipping",
         series=2,
     ),
     "sync-switched-off": Fault(
@@ -151,7 +151,16 @@ FAULTS = {
         ("wrong",),
         "From step {step}, where annealing starts, every rank sets `require_backward_grad_sync` to False, as "
         "`no_sync()` does. Each then steps along its own gradient.",
-        "bypassed-ddp",
+        "accumulation",
+        series=2,
+    ),
+    "rank-only-checkpoint": Fault(
+        "A rank saved a distributed checkpoint alone",
+        "holdout",
+        _STOPS,
+        "Rank {rank} has the holdout batch, and keeps the model that it has scored. Distributed checkpoint's "
+        "`save` is a collective unless it is given `no_dist=True`, and no other rank calls it.",
+        "sharded-checkpoints",
         series=2,
     ),
     NO_FAULT: Fault(
