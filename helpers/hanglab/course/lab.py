@@ -2,7 +2,8 @@
 
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
@@ -14,6 +15,8 @@ from hanglab.course.grading.grades import Grade
 from hanglab.course.learner.progress import progress_for
 from hanglab.course.spec import EXERCISE_FILE, SOLUTION_FILE, LabSpec, Variant
 from hanglab.jobs import runner
+from hanglab.jobs.job import Job
+from hanglab.jobs.live import LiveJob
 from hanglab.jobs.preflight import check_timeout
 from hanglab.jobs.results import Run
 from hanglab.model.errors import HanglabError
@@ -39,6 +42,7 @@ class Lab:
         self._progress = progress_for(spec.folder)
         self._variants: WeakKeyDictionary[Run, Variant] = WeakKeyDictionary()
         self._hints_shown = 0
+        self._live: LiveJob | None = None
         runner.warm_up()
 
     def __repr__(self) -> str:
@@ -52,6 +56,17 @@ class Lab:
         if chosen.launch.gloo_only and self._choice.mode != "cpu":
             print(f"{variant} runs on the CPU with gloo: {chosen.launch.gloo_only}")
         return self._execute(variant, nproc)
+
+    def start(self, variant: str = "broken", env: Mapping[str, str] | None = None) -> LiveJob:
+        """Start a script as it would run without hanglab, and leave it running. An earlier one is stopped."""
+        chosen = self._spec.variant(variant)
+        if chosen.launch.hosts:
+            raise HanglabError(f"{variant} runs on several hosts, which `start` can't do. Use `run`.")
+        if self._live:
+            self._live.stop()
+        job = self._job(chosen, None)
+        self._live = LiveJob(replace(job, env={**job.env, **(env or {})}))
+        return self._live
 
     def expect(self, run: Run) -> None:
         """Raise AssertionError unless the run did what the lesson says that it does."""
@@ -143,25 +158,27 @@ class Lab:
         on_progress: Callable[[Report], None] | None = None,
     ) -> Run:
         variant = self._spec.variant(name)
-        launch = variant.launch
-        if obstacle := lab_jobs.obstacle(launch):
-            raise HanglabError(f"{name} {obstacle}.")
-        job = lab_jobs.job_for(
+        job = self._job(variant, nproc)
+        starting = None if on_progress else ClusterStart()  # the playground has a display of its own
+        run = runner.execute(job, stop=stop, on_progress=on_progress, on_starting=starting)
+        if nproc in (None, variant.launch.ranks):
+            self._variants[run] = variant
+        if self._progress and not (stop and stop.is_set()):
+            self._progress.record_run(self._spec.slug, name, run.outcome)
+        return run
+
+    def _job(self, variant: Variant, nproc: int | None) -> Job:
+        if obstacle := lab_jobs.obstacle(variant.launch):
+            raise HanglabError(f"{variant.name} {obstacle}.")
+        return lab_jobs.job_for(
             self._spec.folder,
-            launch,
+            variant.launch,
             variant.script,
             variant.args,
             device=self._device,
             timeout=variant.limit(self._timeout),
             nproc=nproc,
         )
-        starting = None if on_progress else ClusterStart()  # the playground has a display of its own
-        run = runner.execute(job, stop=stop, on_progress=on_progress, on_starting=starting)
-        if nproc in (None, launch.ranks):
-            self._variants[run] = variant
-        if self._progress and not (stop and stop.is_set()):
-            self._progress.record_run(self._spec.slug, name, run.outcome)
-        return run
 
     def _answer(self, index: int) -> str:
         letter, choice = list(self._spec.prediction.by_letter.items())[index]

@@ -43,13 +43,22 @@ def _apply_rules(analysis: Analysis) -> list[Explanation]:
         result, known = rule.find(analysis) or [], {one.finding.cause for one in found}
         for one in result if isinstance(result, list) else [result]:
             if one.finding.cause not in known:
-                is_consequence = is_explained and rule.role is Role.SYMPTOM
+                is_consequence = is_explained and (rule.role is Role.SYMPTOM or _follows_from(one, found[0]))
                 found.append(
                     one.as_consequence() if is_consequence else one.as_warning() if is_whole else one
                 )
         is_explained = any(one.finding.severity == "error" for one in found)
         is_whole = is_whole or (is_explained and rule.role is Role.WHOLE)
     return sorted(found, key=lambda one: one.finding.severity != "error")
+
+
+def _follows_from(later: Explanation, root: Explanation) -> bool:
+    """A rank that was sent a tensor of the wrong shape raises an error about that, somewhere else."""
+    is_suspect = set(later.finding.ranks) <= set(root.finding.ranks)
+    return is_suspect and (root.finding.cause, later.finding.cause) == (
+        Cause.SHAPE_MISMATCH,
+        Cause.RANK_RAISED,
+    )
 
 
 def _report(analysis: Analysis) -> Report:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from hanglab.diagnosis.analysis import Analysis, State
-from hanglab.diagnosis.calls import mismatches, pipelines, reported_mismatches
+from hanglab.diagnosis.calls import mismatches, pipelines, reported_mismatches, skipped_steps
 from hanglab.diagnosis.delays import desync, ras, sampled, stragglers, timeouts, unfinished, watchdog
 from hanglab.diagnosis.explanation import Explanation
 from hanglab.diagnosis.failures import (
@@ -90,6 +90,7 @@ RULES = (
     Rule(stragglers.explain_lock, CALLS, State.DEADLOCKED),
     Rule(lambda job: mismatches.explain_disagreement(job.ledger, job.script), CALLS, ENDED),
     Rule(lambda job: mismatches.explain_leftovers(job.ledger, job.script), CALLS, State.FINISHED),
+    Rule(skipped_steps.explain_skipped_step, CALLS, ENDED),
     Rule(crashes.own_errors, Observed.EXCEPTIONS, State.CRASHED),
     # Causes that a message states.
     _logged(Role.FAULT, interfaces.missing_interface),

@@ -70,6 +70,7 @@ def launch_job(
         env_by_rank=devices.environment_by_rank(device.mode, job.world_size),
         warm=job.warm and not obstacle,
         quick_exit=job.is_lab,
+        own_temp_folder=job.is_lab,
         echo=job.echo,
     )
     cold = obstacle and not job.is_lab and f"The job started cold, because {obstacle}."

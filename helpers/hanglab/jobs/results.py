@@ -94,6 +94,12 @@ class Run(Diagnosis):
 
         return drift_view(self.report)
 
+    def schedule(self) -> "View":
+        """Which micro-batch each stage of a pipeline ran when, and where it waits."""
+        from hanglab.views.schedule import schedule_view
+
+        return schedule_view(self.report)
+
     def settings(self) -> "View":
         """Hosts, interfaces, and NCCL_* and GLOO_* variables by rank, beside the driver's."""
         from hanglab.views.settings import settings_view

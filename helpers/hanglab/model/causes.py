@@ -26,6 +26,7 @@ class Cause(StrEnum):
     UNUSED_PARAMETERS = "unused-parameters"
     MODEL_MISMATCH = "model-mismatch"
     REPLICA_DRIFT = "replica-drift"
+    SKIPPED_STEP = "skipped-step"
     NON_FINITE = "non-finite"
     LOST_RESULT = "lost-result"
     KEY_ORDER = "key-order"
@@ -230,6 +231,12 @@ ADVICE = {
         "again.",
         "Average the gradients of every replicated parameter, and take the same step on every rank.",
         "bypassed-ddp",
+    ),
+    Cause.SKIPPED_STEP: Advice(
+        "A sharded job exits 0, and its ranks end with different loss scales or step counts.",
+        "A rank decided from its own shard of the gradients to leave out a step.",
+        "Let the ranks agree before any of them skips a step: all_reduce the flag that decides it.",
+        "overflow-and-clipping",
     ),
     Cause.NON_FINITE: Advice(
         "The loss turns to NaN on every rank at once.",
@@ -474,6 +481,6 @@ ADVICE = {
 
 # What only the values show: the calls of such a job agree.
 OF_VALUES = frozenset({
-    Cause.REPLICA_DRIFT, Cause.NON_FINITE, Cause.LOST_RESULT, Cause.KEY_ORDER,
+    Cause.REPLICA_DRIFT, Cause.SKIPPED_STEP, Cause.NON_FINITE, Cause.LOST_RESULT, Cause.KEY_ORDER,
     Cause.SAME_BATCHES, Cause.SAMPLER_EPOCH, Cause.SAMPLER_SEED,
 })  # fmt: skip

@@ -12,6 +12,7 @@ from hanglab.views.finding_boxes import findings_html
 from hanglab.views.host_table import hosts_html
 from hanglab.views.markup import Html, aside, fold, join, tag
 from hanglab.views.ranks import ranks_view
+from hanglab.views.schedule import has_schedule, schedule_view
 from hanglab.views.settings import settings_view
 from hanglab.views.summary import notes_html, outcome_html
 from hanglab.views.terminal import print_report
@@ -42,6 +43,7 @@ def report_view(report: Report) -> View:
         _section("Replicas", drift_view(report), has_drift(report) and is_about_values)
         if report.comparisons
         else None,
+        _section("Pipeline schedule", schedule_view(report), not healthy) if has_schedule(report) else None,
         _section("Timeline", timeline_view(report), not healthy and not is_about_values)
         if has_calls
         else None,

@@ -1,18 +1,31 @@
-"""Which file lock a thread waits for, and who holds it, as Linux tells."""
+"""Which lock a thread waits for: one of another thread's, or a file lock, whose holder Linux tells."""
 
 from __future__ import annotations
 
+import ast
 import linecache
 import os
 import re
 import signal
+import threading
 from contextlib import suppress
 from types import FrameType
 from typing import Any
 
+from . import source_code
+
 # Such as "1: -> FLOCK  ADVISORY  WRITE 412 fd:01:1234 0 EOF", where the arrow marks a waiter.
 _ROW = re.compile(r"^\d+: +(-> )?(?:FLOCK|POSIX) +\w+ +\w+ (\d+) \w+:\w+:(\d+) ", re.MULTILINE)
 _TAKES_A_LOCK = re.compile(r"\b(flock|lockf|fcntl)\(")
+_THREAD_LOCKS = (type(threading.Lock()), type(threading.RLock()))
+
+
+def awaits_thread_lock(top: FrameType) -> bool:
+    """For a thread that stands still in `with lock:` or `lock.acquire()`. Neither has a frame of its own."""
+    line = linecache.getline(top.f_code.co_filename, top.f_lineno).partition("#")[0].strip()
+    taken = re.fullmatch(r"with ([\w.]+):|([\w.]+)\.acquire\(\)", line)
+    node = ast.parse(taken[1] or taken[2], mode="eval").body if taken else None
+    return node is not None and type(source_code.value_in(top, node)) in _THREAD_LOCKS
 
 
 def of_thread(top: FrameType) -> list[Any] | None:

@@ -70,7 +70,7 @@ class ThreadSorter:
             sample.waits = _implicit_waits(sample, state, idle)
         if sample.waits:
             sample.state = "waiting"
-        elif _is_parked(sample.stack[0]):
+        elif _is_parked(sample.stack[0]) or (frozen and idle and locks.awaits_thread_lock(sample.stack[0])):
             sample.state = "parked"
         elif not _may_communicate(sample):
             sample.state = "bystander"

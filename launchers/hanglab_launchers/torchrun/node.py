@@ -28,6 +28,7 @@ class Node:
     env_by_rank: dict[str, dict[str, str]] = field(default_factory=dict)
     warm: bool = False  # fork workers from this process, which then has torch imported
     quick_exit: bool = False  # forked workers skip most of the interpreter's clean-up
+    own_temp_folder: bool = False  # the workers' temporary files go with the job, even if it is killed
     echo: bool = False
 
 
@@ -100,6 +101,8 @@ class _NodeProcess:
     ) -> tuple[dict[str, str], list[int]]:
         name = f"rank{environment['RANK']}-{self._host}-{pid}"
         changes = {**self._node.env_by_rank.get(environment["RANK"], {}), layout.OUTPUT_VARIABLE: name}
+        if self._node.own_temp_folder:
+            changes["TMPDIR"] = str(self._scratch)
         return changes | {layout.SHIM_VARIABLE: str(pid)} if self._server.forks else changes, self._capture(
             name
         )

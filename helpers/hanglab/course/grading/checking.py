@@ -36,6 +36,7 @@ class RecordedCall:
     root: int | None
     shapes: tuple[tuple[int, ...], ...]
     via: str | None
+    thread: str | None  # unless it is the main one
 
 
 def checksum(source: bytes) -> str:
@@ -166,11 +167,13 @@ def _graders_fault(grader: Path, error: str) -> HanglabError:
 def _learners_calls(run: Run, file: Path) -> list[RecordedCall]:
     def is_learners(call: Call) -> bool:
         # On a GPU, backward runs in a thread of torch's own, where no frame is the user's.
-        unplaced = bool(call.site.via) and not call.site.frames
+        unplaced = bool(call.site.via) and not any(frame.user for frame in call.site.frames)
         return unplaced or any(frame.file == str(file) for frame in call.site.frames)
 
     return [
-        RecordedCall(call.rank, op.kind, op.group.members, op.peer, op.root, op.shapes, call.site.via)
+        RecordedCall(
+            call.rank, op.kind, op.group.members, op.peer, op.root, op.shapes, call.site.via, call.site.thread
+        )
         for worker in run.workers
         for call in worker.calls
         if is_learners(call)

@@ -46,13 +46,16 @@ def explain_arguments(ledger: Ledger, calls: Sequence[Call]) -> Explanation:
     )
     constructor = first.site.via is Via.DDP_CONSTRUCTOR
     cause, noun = _DIFFERENCES[what]
+    lacks_gradients = first.site.module is not None and (first.op.kind, what) == ("reduce_scatter", "shape")
+    why = " FSDP leaves out the parameters that got no gradient on a rank." * lacks_gradients
     return explain(
         Cause.MODEL_MISMATCH if constructor else cause,
-        f"The ranks pass different {noun} to {name} at {phrases.place(first.site.frames)}: {values}.",
+        f"The ranks pass different {noun} to {name} at {phrases.place(first.site.frames)}: {values}.{why}",
         minority(ranks) or [call.rank for call in calls],
         {call.rank: call.site.frames for call in calls},
         [describe_call(ledger.evidence, who, side[0]) for side, who in zip(sides, ranks, strict=True)],
         divergence=calls,
+        trait=Trait.SHARDED_MODULE if lacks_gradients else None,
     )
 
 

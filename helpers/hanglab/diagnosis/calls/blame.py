@@ -184,6 +184,12 @@ def _skipped(ledger: Ledger, script: Script, maker: Side, rest: Side, call: Call
         return Reason(
             Cause.DIVERGENT_BRANCH, maker, rest, "The ranks took different branches.", clue, certain=False
         )
+    if not branches and _is_cut_off_in_backward(ledger, call):
+        reason = (
+            f"On {phrases.ranks(rest.ranks)}, backward missed that call: its forward did not lead to the "
+            "loss."
+        )
+        return Reason(Cause.DIVERGENT_BRANCH, maker, rest, reason, certain=False)
     if loops := [block for block in skipped_blocks if block.is_loop]:
         return Reason(Cause.UNEVEN_BATCHES, maker, rest, f"{who} ran out of steps first.", loops[-1].frame)
     if branches:
@@ -191,7 +197,17 @@ def _skipped(ledger: Ledger, script: Script, maker: Side, rest: Side, call: Call
         return Reason(
             Cause.DIVERGENT_BRANCH, maker, suspect, "The ranks took different branches.", branches[-1].frame
         )
+    detours = [block for block in script.only_around(rest.frames, maker.frames) if block.is_branch]
+    if rest.call and detours and not detours[-1].tests_rank:
+        reason = f"{who} took a branch that {phrases.ranks(maker.ranks)} did not."
+        return Reason(Cause.DIVERGENT_BRANCH, rest, rest, reason, detours[-1].frame, certain=False)
     return Reason(Cause.EARLY_EXIT if rest.left else Cause.COLLECTIVE_MISMATCH, maker, rest)
+
+
+def _is_cut_off_in_backward(ledger: Ledger, call: Call) -> bool:
+    """Whether autograd made the call, for a forward whose own calls the other ranks did answer."""
+    is_in_backward = "backward(" in (ledger.evidence.own_line(call.site.frames) or "")
+    return is_in_backward and call.site.via in (Via.FSDP, Via.FSDP2, Via.FUNCTIONAL, Via.DTENSOR)
 
 
 def _early_return(ledger: Ledger, script: Script, maker: Side, rest: Side) -> Frame | None:

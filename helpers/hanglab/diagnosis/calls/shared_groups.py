@@ -6,8 +6,8 @@ from hanglab.diagnosis.calls.divergence import sides_from
 from hanglab.diagnosis.explanation import Explanation, describe_call, explain
 from hanglab.diagnosis.ledger import Ledger, is_collective
 from hanglab.model import phrases
-from hanglab.model.causes import Cause
-from hanglab.model.evidence import Call
+from hanglab.model.causes import Cause, Trait
+from hanglab.model.evidence import Call, Via
 
 
 def explain_shared_group(ledger: Ledger, paired: Iterable[Call]) -> Explanation | None:
@@ -33,6 +33,7 @@ def explain_shared_group(ledger: Ledger, paired: Iterable[Call]) -> Explanation 
         {rank: call.site.frames for ranks, call in sides for rank in ranks},
         [describe_call(ledger.evidence, ranks, call) for ranks, call in sides],
         divergence=[ledger.collectives[ours.op.group][ours.seq][rank] for rank in (*our_ranks, *their_ranks)],
+        trait=Trait.CHECKPOINT if Via.CHECKPOINT in (ours.site.via, theirs.site.via) else None,
     )
 
 

@@ -41,6 +41,12 @@ class _Seen(NamedTuple):
         what = "suspended" if self.worker.suspended else f"{self.activity}{named}"
         return f"{what} at {phrases.place(self.thread.stack)}"
 
+    @property
+    def caller(self) -> str:
+        """For ranks that are in one helper, and came to it from different lines."""
+        own = [frame for frame in self.thread.stack if frame.user]
+        return f" (called from {phrases.place(own[:-1])})" if own[1:] else ""
+
 
 def explain_stacks(analysis: Analysis) -> Explanation | None:
     evidence = analysis.evidence
@@ -144,7 +150,11 @@ class _Job:
         return f"process{'es' * (len(pids) > 1)} {phrases.numbers(pids)}" if pids else "a process"
 
     def _told(self, some: Sequence[_Seen]) -> str:
-        alike = sorted(sides(some, lambda one: one.doing).items(), key=lambda item: len(item[1]))
+        callers = {
+            doing: {one.caller for one in who} for doing, who in sides(some, lambda one: one.doing).items()
+        }
+        described = sides(some, lambda one: one.doing + one.caller * (len(callers[one.doing]) > 1))
+        alike = sorted(described.items(), key=lambda item: len(item[1]))
         told = [f"{self._named(who)} {'are' if len(who) > 1 else 'is'} {doing}" for doing, who in alike]
         return ", and ".join(told[:3]) + (f", with others at {len(told) - 3} more lines" if told[3:] else "")
 

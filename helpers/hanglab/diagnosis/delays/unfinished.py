@@ -1,6 +1,7 @@
 """Follows the waits in Flight Recorder dumps, across groups, to the ranks that started them."""
 
 from collections.abc import Sequence
+from graphlib import CycleError, TopologicalSorter
 
 from hanglab.diagnosis.analysis import Analysis
 from hanglab.diagnosis.calls.arguments import explain_arguments, sides_of
@@ -16,6 +17,7 @@ from hanglab.model.report import Wait
 
 # A few ranks without a dump have died or frozen. More than this share were just not collected.
 MOST_MISSING = 0.25
+MOST_PIVOTS = 4
 _NO_STACK = "If the job is still there, `hanglab attach` shows what each rank is doing."
 
 
@@ -106,6 +108,22 @@ def _explain_cycle(queues: Queues) -> Explanation | None:
     if not cycle:
         return None
     within = [wait for wait in waits if cycle.intersection(wait.ranks) and wait.waits_for]
+    if pivot := _pivot(within):
+        others = {rank for wait in within for rank in wait.ranks} - set(pivot.ranks)
+        message = (
+            f"Every circle of waits goes through {_described(pivot)}. "
+            f"{phrases.sentence(phrases.ranks(others))} "
+            "wait for that rank, or for ranks that do."
+        )
+        return explain(
+            Cause.COLLECTIVE_MISMATCH,
+            message,
+            pivot.ranks,
+            _stacks(within),
+            map(_described, within),
+            certain=False,
+            divergence=[wait.call for wait in within],
+        )
     of_messages = all(wait.call.op.kind in P2P_KINDS for wait in within)
     sides = [wait.ranks for wait in within]
     return explain(
@@ -117,6 +135,30 @@ def _explain_cycle(queues: Queues) -> Explanation | None:
         certain=False,
         divergence=[wait.call for wait in within],
     )
+
+
+def _pivot(within: Sequence[Wait]) -> Wait | None:
+    """The one rank without which nobody would wait in a circle, if there is just one."""
+    lone = sorted((wait for wait in within if len(wait.ranks) == 1), key=lambda wait: -len(wait.waits_for))
+    if len(within) < 3 or not lone or len(lone[0].waits_for) < 2:
+        return None
+    breaking = [
+        one for one in lone[:MOST_PIVOTS] if not _has_circle([wait for wait in within if wait is not one])
+    ]
+    return breaking[0] if len(breaking) == 1 else None
+
+
+def _has_circle(waits: Sequence[Wait]) -> bool:
+    order = TopologicalSorter[object]()
+    for number, wait in enumerate(waits):
+        order.add(("wait", number), *wait.waits_for)
+        for rank in wait.ranks:
+            order.add(rank, ("wait", number))
+    try:
+        order.prepare()
+    except CycleError:
+        return True
+    return False
 
 
 def _explain_unseen(queues: Queues) -> Explanation | None:

@@ -240,7 +240,14 @@ def _unaveraged(drift: _Drift, at: int) -> _Reason:
     trained = drift.replicas.trained[rank]
     sharing = trained.parameters[drift.replicas.places[drift.names[0]][rank]].sharing
     if sharing is not Sharing.DDP:
-        return _Reason("Each rank applied a gradient of its own, which was not reduced over these ranks.")
+        text = "Each rank applied a gradient of its own, which was not reduced over these ranks."
+        if sharing is not Sharing.BESIDE_MESH:
+            return _Reason(text)
+        fix = (
+            "Where each rank applies a replicated parameter to its own shard of the activations, sum that "
+            "parameter's gradient over the tensor-parallel dimension of the mesh."
+        )
+        return _Reason(text, fix, trait=Trait.TENSOR_PARALLEL)
     earlier = max((one.forwards for one in trained.samples if one.steps < sample.steps), default=0)
     if not sample.is_syncing:
         text = "DDP's require_backward_grad_sync was False at the step, so the gradients were not averaged."

@@ -11,7 +11,7 @@ from typing import Any
 
 from .. import frames
 from ..call_log import Call
-from .copies import statements
+from ..source_code import statements
 from .fingerprints import ValueLog
 
 FIRST_OF_A_SITE = 512

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
+from functools import wraps
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -16,6 +17,13 @@ def note_new_modules(module_py: Any) -> None:
         if not sys.modules["torch"].compiler.is_compiling():
             modules[id(module)] = module
 
+    @wraps(restore := module_py.Module.__setstate__)
+    def note_copy(module: Any, state: Any) -> None:
+        """deepcopy and pickle make a module without registering anything."""
+        restore(module, state)
+        note(module, "", None)
+
+    module_py.Module.__setstate__ = note_copy
     module_py.register_module_module_registration_hook(note)
     module_py.register_module_parameter_registration_hook(note)
 
