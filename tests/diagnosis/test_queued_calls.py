@@ -41,17 +41,22 @@ def run_variant(spec, variant, folder, set_up=SLOW):
 
 
 def variants():
-    """Every table that was written for NCCL, and every fix. The backend does not model NCCL's interfaces."""
+    """Every table that was written for NCCL, every fix, and all that goes through torch's parallel APIs.
+
+    The backend does not model NCCL's interfaces.
+    """
     for spec in installed_labs():
         for name, variant in spec.variants.items():
             cannot = variant.launch.gloo_only or variant.launch.hosts or lab_jobs.obstacle(variant.launch)
             if not cannot and (variant.role == "fix" or variant.expect["gpu"] is not variant.expect["cpu"]):
-                yield pytest.param(spec, variant, id=f"{spec.number}-{name}")
+                yield pytest.param(spec, variant, SLOW, id=f"{spec.number}-{name}")
+            elif not cannot and spec.track == "Large models":
+                yield pytest.param(spec, variant, 0, id=f"{spec.number}-{name}")
 
 
-@pytest.mark.parametrize(("spec", "variant"), list(variants()))
-def test_a_lab_does_what_its_gpu_table_expects(spec, variant, tmp_path):
-    run = run_variant(spec, variant, tmp_path)
+@pytest.mark.parametrize(("spec", "variant", "set_up"), list(variants()))
+def test_a_lab_does_what_its_gpu_table_expects(spec, variant, set_up, tmp_path):
+    run = run_variant(spec, variant, tmp_path, set_up)
     assert shortfalls(variant.expect["gpu"], run) == [], str(run)
 
 
