@@ -10,7 +10,7 @@ from hanglab.model.evidence import Call, Evidence, Frame, Via
 from hanglab.model.findings import Finding, Location
 
 MOST_LOCATIONS = 32
-MOST_EVIDENCE = 8
+MOST_EVIDENCE = 7
 _TRAITS: dict[str, Trait] = {
     Via.FSDP: Trait.SHARDED_MODULE,
     Via.FSDP2: Trait.SHARDED_MODULE,
@@ -51,7 +51,7 @@ def explain(
 ) -> Explanation:
     ranks, lines = tuple(sorted(set(suspects))), list(evidence)
     if len(lines) > MOST_EVIDENCE:
-        lines[MOST_EVIDENCE - 1 :] = [f"and {len(lines) - MOST_EVIDENCE + 1} more"]
+        lines[MOST_EVIDENCE - 1 :] = [f"and {len(lines) - MOST_EVIDENCE + 1:,} more lines like these"]
     finding = Finding(
         cause=cause,
         confidence="certain" if certain else "likely",

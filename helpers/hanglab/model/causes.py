@@ -89,7 +89,7 @@ class Trait(Enum):
     CHECKPOINT = (
         "sharded-checkpoints",
         "Call distributed checkpoint's functions on every rank, and keep only the writing of a gathered file "
-        "under a test of the rank. Give async_save a process group of its own.",
+        "inside `if rank == 0`. Give async_save a process group of its own.",
     )
     TENSOR_PARALLEL = "tensor-parallel", None
     PIPELINE = (

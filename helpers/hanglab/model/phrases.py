@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from itertools import groupby
 from pathlib import PurePath
 
-from hanglab.model.evidence import Call, Frame, Group, MicroBatch, Operation, Site, Worker
+from hanglab.model.evidence import Call, Frame, Group, MicroBatch, Operation, Site, Via, Worker
 
 MOST_SPANS = 8
 
@@ -76,11 +76,31 @@ def tensors(op: Operation) -> str:
     return f"{op.dtype or ''}{shown}"
 
 
+def python_list(values: Sequence[int]) -> str:
+    """An expression for these numbers; with an ellipsis, if they are many and follow no rule."""
+    if len(values) <= MOST_SPANS:
+        return str(list(values))
+    stride = values[1] - values[0]
+    if stride > 0 and list(values) == list(range(values[0], values[-1] + 1, stride)):
+        return f"list(range({values[0]}, {values[-1] + 1}{f', {stride}' * (stride > 1)}))"
+    return f"[{', '.join(map(str, values[: MOST_SPANS - 1]))}, ..., {values[-1]}]"
+
+
+def root(op: Operation) -> str:
+    return f"{'dst' if op.kind in ('reduce', 'gather') else 'src'}={op.root}"
+
+
+def step_of(call: Call) -> str:
+    """An ordinal, because scripts number their steps from 0, from 1 or from a checkpoint."""
+    is_ddp = call.site.via in (Via.DDP_FORWARD, Via.DDP_BACKWARD)
+    return f"{ordinal(call.step)} forward" if is_ddp else f"{ordinal(call.step + 1)} step"
+
+
 def signature(op: Operation) -> str:
-    """Such as "broadcast(float32[4], root=0)"."""
+    """Such as "broadcast(float32[4], src=0)"."""
     if op.kind == "new_group":
-        return f"new_group([{numbers(op.group.members)}])"
-    parts = [tensors(op), op.reduce_op, op.root is not None and f"root={op.root}"]
+        return f"new_group({python_list(op.group.members)})"
+    parts = [tensors(op), op.reduce_op, op.root is not None and root(op)]
     if op.kind == "send":
         parts.append(f"dst={op.peer}")
     if op.kind == "recv":
@@ -103,11 +123,11 @@ def signal_name(number: int) -> str:
 
 
 def fate(worker: Worker) -> str:
-    """How a rank ended, or "still running"."""
+    """How a rank ended. One that had not may have been stopped since, so it is not said to be running."""
     if worker.raised:
         return f"raised {worker.raised.type}"
     if worker.ended is None:
-        return "still running"
+        return "had not finished"
     if worker.torn_down:
         return "stopped by its launcher"
     if worker.exit_code is None:

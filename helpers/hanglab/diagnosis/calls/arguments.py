@@ -60,7 +60,7 @@ def explain_arguments(ledger: Ledger, calls: Sequence[Call]) -> Explanation:
 
 
 def _value(op: Operation, what: str) -> object:
-    return {"root": f"root {op.root}", "dtype": op.dtype, "reduce-op": op.reduce_op}.get(
+    return {"root": phrases.root(op), "dtype": op.dtype, "reduce-op": op.reduce_op}.get(
         what, phrases.tensors(op)
     )
 

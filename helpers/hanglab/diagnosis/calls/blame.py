@@ -4,6 +4,7 @@ The calls show that two sides differ, not which is right. Numbers decide where t
 source around the calls does, and the ranks' own earlier behaviour. Where nothing does, all are named.
 """
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -48,7 +49,7 @@ def explain_divergence(
     evidence = ledger.evidence
     lines = [_describe(ledger, side) for side in sides]
     if why and why.clue:
-        lines.append(f"decided at {quote(evidence, [why.clue])}")
+        lines.append(f"the ranks go different ways at {quote(evidence, [why.clue])}")
     if earlier:
         lines += [f"later, {_describe(ledger, side)}" for side in ended_as]
 
@@ -95,7 +96,7 @@ def _find_reason(ledger: Ledger, script: Script, one: Side, other: Side) -> Reas
     orders = [(maker, rest, maker.call) for maker, rest in ((one, other), (other, one)) if maker.call]
     for maker, rest, call in orders:
         if rest.call and rest.call.site.via is Via.JOIN and call.site.via is None:
-            reason = "Join stands in for DDP's collectives on a rank that has run out, but not for your own."
+            reason = "On a rank that has run out of batches, Join makes DDP's collectives, but not your own."
             fix = "Move your own collectives out of the Join block, or give the ranks equal numbers of steps."
             return Reason(Cause.UNEVEN_BATCHES, maker, maker, reason, fix=fix)
     if guarded := _only([_rank_guard(ledger, script, *order) for order in orders]):
@@ -136,9 +137,11 @@ def _rank_guard(ledger: Ledger, script: Script, maker: Side, rest: Side, call: C
     if not guards:
         return None
     suspect = rest if guards[0].admits == "all but one" else maker
-    return Reason(
-        Cause.COLLECTIVE_MISMATCH, maker, suspect, "The call is under a test of the rank.", guards[0].frame
+    reason = (
+        f"Only {phrases.ranks(maker.ranks, 'gets', 'get')} to that call, because of the `if` at "
+        f"{phrases.place([guards[0].frame])}, which depends on the rank."
     )
+    return Reason(Cause.COLLECTIVE_MISMATCH, maker, suspect, reason, guards[0].frame)
 
 
 def _unreduced_step(ledger: Ledger, script: Script, maker: Side, rest: Side, call: Call) -> Reason | None:
@@ -170,7 +173,8 @@ def _skipped(ledger: Ledger, script: Script, maker: Side, rest: Side, call: Call
         return Reason(Cause.SWALLOWED_EXCEPTION, maker, rest, reason, blocks[-1].frame, certain=False)
     if tries := [block for block in skipped_blocks if block.swallows_errors]:
         reason = (
-            f"{who} left the loop early: by an exception that the try block swallowed, or for want of data."
+            f"{who} left the loop early: by an exception that the try block swallowed, or because its data "
+            "ran out."
         )
         return Reason(Cause.SWALLOWED_EXCEPTION, maker, rest, reason, tries[-1].frame, certain=False)
     branches = [block for block in skipped_blocks if block.is_branch and not block.tests_rank]
@@ -178,7 +182,7 @@ def _skipped(ledger: Ledger, script: Script, maker: Side, rest: Side, call: Call
         reason = f"{who} seems to have returned early, at {phrases.place([clue])}, and skipped that call."
         return Reason(Cause.DIVERGENT_BRANCH, maker, rest, reason, clue, certain=False)
     if branches and call.site.via and not made_before(ledger, rest.ranks[0], call):
-        reason = "No other rank has run that line, and it makes a collective."
+        reason = "No other rank has run that line, and torch makes a collective inside it."
         return Reason(Cause.COLLECTIVE_MISMATCH, maker, maker, reason, branches[-1].frame)
     if blocks and (clue := _way_round(script, maker, rest)):
         return Reason(
@@ -206,8 +210,12 @@ def _skipped(ledger: Ledger, script: Script, maker: Side, rest: Side, call: Call
 
 def _is_cut_off_in_backward(ledger: Ledger, call: Call) -> bool:
     """Whether autograd made the call, for a forward whose own calls the other ranks did answer."""
-    is_in_backward = "backward(" in (ledger.evidence.own_line(call.site.frames) or "")
-    return is_in_backward and call.site.via in (Via.FSDP, Via.FSDP2, Via.FUNCTIONAL, Via.DTENSOR)
+    # A line such as `model(x).sum().backward()` holds the forward too.
+    line = ledger.evidence.own_line(call.site.frames) or ""
+    is_in_backward = re.match(r"[\w.]*backward\(", line) or (
+        call.site.module and call.op.kind == "reduce_scatter"
+    )
+    return bool(is_in_backward) and call.site.via in (Via.FSDP, Via.FSDP2, Via.FUNCTIONAL, Via.DTENSOR)
 
 
 def _early_return(ledger: Ledger, script: Script, maker: Side, rest: Side) -> Frame | None:
@@ -252,7 +260,13 @@ def _doing(side: Side, *, with_group: bool, with_step: bool) -> str:
         return f"{phrases.ranks(side.ranks)} left the job without it"
     is_named = with_group or side.call.op.group.mesh_dimension
     group = f" on {phrases.group(side.call.op.group)}" if is_named else ""
-    group += f" at step {side.call.step}" if with_step else ""
+    if with_step:
+        is_ddp = side.call.site.via in (Via.DDP_FORWARD, Via.DDP_BACKWARD)
+        group += (
+            f" for the {phrases.step_of(side.call)}"
+            if is_ddp
+            else f" after training {side.call.step:,} times"
+        )
     return (
         f"{phrases.ranks(side.ranks)} called {phrases.name(side.call)}{group} at {phrases.place(side.frames)}"
     )
@@ -277,5 +291,7 @@ def _message(sides: Sequence[Side], why: Reason | None, across_groups: bool, *, 
     if for_different_modules(calls) and not across_groups and not difference(calls[0].op, calls[1].op):
         parts.append("The modules have the same size, so the calls went through, and mixed their tensors.")
     if noticed_later:
-        parts.append("These calls were paired with each other, so the job failed only later.")
+        parts.append(
+            "These calls were paired with each other and went through, so the trouble showed only later."
+        )
     return " ".join(filter(None, parts))

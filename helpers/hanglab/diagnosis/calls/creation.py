@@ -37,7 +37,8 @@ def explain_conflict(ledger: Ledger) -> Explanation | None:
         if skippers:
             skipped = next(group for group, ranks in sides.items() if ranks != skippers)
             message = (
-                f"{phrases.ranks(skippers)} skipped new_group([{phrases.numbers(skipped.members)}]). Groups "
+                f"{phrases.ranks(skippers)} skipped new_group({phrases.python_list(skipped.members)}). "
+                "Groups "
                 f"are named by a counter on each rank, so the ranks now disagree on which group is #{number}."
             )
         else:

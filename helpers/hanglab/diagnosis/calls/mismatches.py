@@ -98,6 +98,9 @@ def _explain_cycle(
     if misaddressed := point_to_point.explain_misaddressed(ledger, stuck_messages):
         return misaddressed
 
+    if mistaken := point_to_point.explain_message_for_collective(ledger, cycle):
+        return mistaken
+
     awaited = {rank for wait in cycle for rank in wait.waits_for}
     blocked_in = {rank: wait for wait in cycle for rank in wait.ranks if rank in awaited}
     if len(stuck_messages) == len(cycle) and (len(cycle) == 2 or not _overtaken(script, cycle, blocked_in)):

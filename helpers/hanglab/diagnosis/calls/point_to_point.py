@@ -13,6 +13,7 @@ from hanglab.model.evidence import Call, Group
 from hanglab.model.report import Wait
 
 MOST_CANDIDATES = 64
+_OTHER_HALF = {"broadcast": "recv", "scatter": "recv", "reduce": "send", "gather": "send"}
 
 
 def explain_ring(ledger: Ledger, calls: Sequence[Call]) -> Explanation:
@@ -132,6 +133,32 @@ def _message(cause: Cause, send: Call, recv: Call) -> str:
     return f"{facts} They seem meant for each other."
 
 
+def explain_message_for_collective(ledger: Ledger, cycle: Sequence[Wait]) -> Explanation | None:
+    """A recv that is meant to take a broadcast, or a send that is meant to feed a reduce."""
+    for wait in cycle:
+        rooted, half = wait.call, _OTHER_HALF.get(wait.call.op.kind)
+        messages = [one for one in cycle if (one.call.op.kind, one.call.op.peer) == (half, rooted.op.root)]
+        calls = [one.call for one in messages if one.call.op.dtype == rooted.op.dtype]
+        if calls and rooted.op.root in wait.ranks:
+            who, kind = [call.rank for call in calls], rooted.op.kind
+            return explain(
+                Cause.COLLECTIVE_MISMATCH,
+                f"{phrases.ranks(wait.ranks)} called {kind} at {phrases.place(rooted.site.frames)}, but "
+                f"{phrases.ranks(who)} called {half} at {phrases.place(calls[0].site.frames)}. A {half} "
+                "pairs "
+                f"only with a {'send' if half == 'recv' else 'recv'}, and a {kind} only with a {kind}.",
+                who,
+                {call.rank: call.site.frames for call in (*calls, rooted)},
+                [describe_call(ledger.evidence, [call.rank], call) for call in (rooted, *calls)],
+                divergence=[rooted, *calls],
+                fix=(
+                    f"Call {kind} on every rank, with {phrases.root(rooted.op)}. It is both halves of the "
+                    "transfer."
+                ),
+            )
+    return None
+
+
 def explain_lone(ledger: Ledger, wait: Wait) -> Explanation:
     call = wait.call
     peers = [ledger.workers[rank] for rank in wait.waits_for if rank in ledger.workers]
@@ -144,7 +171,8 @@ def explain_lone(ledger: Ledger, wait: Wait) -> Explanation:
         f"rank {call.rank} waits in "
         f"{' '.join([phrases.signature(call.op), *phrases.particulars(call.site)])} at "
         f"{phrases.place(call.site.frames)}, but "
-        f"{phrases.ranks(wait.waits_for)} {'left the job' if left else 'went on'} without its {other}."
+        f"{phrases.ranks(wait.waits_for)} {'left the job' if left else 'went elsewhere'} without making the "
+        f"matching {other}."
     )
     quit_early = left and (_has_worked(ledger, call) or any(peer.left_early for peer in peers))
     lines = [describe_call(ledger.evidence, [call.rank], call)]

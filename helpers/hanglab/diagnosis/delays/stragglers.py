@@ -43,7 +43,7 @@ def explain_unseen(analysis: Analysis) -> Explanation | None:
         return None
     waits = analysis.waits
     waiting = phrases.ranks((rank for wait in waits for rank in wait.ranks), "waits", "wait")
-    message = f"{waiting} for {phrases.ranks(unseen)}, not observed."
+    message = f"{waiting} for {phrases.ranks(unseen)}, of which hanglab has no record."
     return explain(
         Cause.TOO_LITTLE_EVIDENCE, message, unseen, _stacks(waits), _described(analysis), certain=False
     )
@@ -79,7 +79,7 @@ def explain_straggler(analysis: Analysis) -> Explanation | None:
     state = _state(analysis.evidence, late[0])
     message = f"{phrases.ranks(who, 'was', 'were')} {state} at {phrases.place(_busy_stack(late[0]))}"
     if others := waiting - set(who):
-        message += f" while {phrases.ranks(others)} waited. That is no deadlock between the ranks."
+        message += f" while {phrases.ranks(others)} waited. The ranks are not deadlocked with each other."
     else:
         message += ", and no other rank was waiting."
     message = f"{message} {reason}".rstrip()

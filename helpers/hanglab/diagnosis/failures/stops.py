@@ -71,7 +71,7 @@ def explain_stop(stop: Stop, evidence: Evidence, stood: Evidence) -> Explanation
     )
     quoted = [f"{phrases.ranks(who)}: {quote(evidence, stacks[who[0]])}" for _, who in ordered]
     if steps := max((one.calls[-1].step for one in stood.workers if one.calls), default=0):
-        quoted.append(f"training had reached step {steps:,}")
+        quoted.append(f"training had gone on for {steps:,} steps")
     running = {rank: stacks[rank] for who in places.values() for rank in who}
     return explain(Cause.STOPPED, f"The job {how} {when}.", (), running, quoted).as_warning()
 

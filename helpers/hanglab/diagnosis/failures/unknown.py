@@ -138,7 +138,11 @@ def nothing_seen(analysis: Analysis) -> Explanation:
         )
     else:
         message = "The job had not finished, and no rank was waiting for another."
-        fix = "Let it run on, or look again with `hanglab show`."
+        fix = (
+            "If the job only needs more time, raise its limit with `--timeout`, or `timeout=` in Python."
+            if State.OUT_OF_TIME in analysis.state
+            else "Nothing needs fixing so far. Run `hanglab show` again later to see how the job goes on."
+        )
     found = explain(Cause.TOO_LITTLE_EVIDENCE, message, (), {}, (), certain=False, fix=fix)
     return found if State.OUT_OF_TIME in analysis.state else found.as_warning()
 
