@@ -79,10 +79,12 @@ def explain(*logs: Any, text: str | None = None) -> Any:
     if logs or text is not None:
         return saved.explain(saved.files_named(logs, text))
     require("The box to paste logs into", "ipywidgets")
+    from hanglab.course.jupyter import UPLOAD_VARIABLE
     from hanglab.sources.log_files import from_bytes
     from hanglab.views.paste import paste_widget
 
-    return paste_widget(lambda files: saved.explain([from_bytes(*file) for file in files]).report)
+    largest = int(os.environ.get(UPLOAD_VARIABLE, 10 * 2**20))  # else the limit of any Jupyter server
+    return paste_widget(lambda files: saved.explain([from_bytes(*file) for file in files]).report, largest)
 
 
 def lab(name: str | int | Path, *, device: str = "auto", timeout: float | None = None) -> "Lab":

@@ -8,6 +8,7 @@ import psutil
 from playwright.sync_api import expect
 
 from support.jupyterlab import Notebook, eventually
+from support.log_fixtures import text_of
 from support.scenes import lone_broadcast
 
 LAB = "01-rank-only-broadcast"
@@ -57,12 +58,24 @@ def test_lab_1_from_prediction_to_kernel_restart(page, server, tmp_path):
     expect(notebook.output("run.timeline()")).to_contain_text("first divergence")
     expect(notebook.output("run.waits()").locator("svg polygon")).to_have_count(2)
 
+    replay = notebook.output("run.replay()")
+    replay.get_by_role("button", name="Step").click()
+    page.keyboard.press("ArrowRight")
+    expect(replay.locator(".caption")).to_contain_text("The calls of ranks 0, 1 pair up.")
+    page.keyboard.press("Space")
+    expect(replay.get_by_role("button", name="End")).to_be_visible()
+    expect(replay.locator("output")).to_have_text("4 of 8")
+
     playground = notebook.run_through("lab.playground()")
     playground.get_by_role("button", name="Run").click()
     expect(playground).to_contain_text("Root cause")
+    playground.get_by_text("Replay", exact=True).click()
+    expect(playground.locator("output")).to_have_text("1 of 8")
+    playground.get_by_text("Replay", exact=True).click()
     save_screenshot(page, playground.locator(".banner"), tmp_path / "lab-01.png")
 
     playground.get_by_label("Have every rank call broadcast, with src=0").check()
+    expect(playground).to_contain_text("- broken.py → + fixed.py")
     playground.get_by_role("button", name="Run").click()
     expect(playground).to_contain_text("Every rank exited 0 and the calls agreed.")
     expect(playground).to_contain_text("rank 1 after: [0.5, 1.0, 2.0, 2.0]")
@@ -74,11 +87,58 @@ def test_lab_1_from_prediction_to_kernel_restart(page, server, tmp_path):
     assert psutil.wait_procs(workers, timeout=10)[1] == []
 
     workers = start_long_run(playground, server.root / LAB)
+    notebook.choose("Kernel", "Interrupt Kernel")
+    expect(playground).to_contain_text("The job was stopped")
+    assert psutil.wait_procs(workers, timeout=10)[1] == []
+
+    workers = start_long_run(playground, server.root / LAB)
     notebook.choose("Kernel", "Restart Kernel…")
     page.get_by_role("button", name="Confirm Kernel Restart").click()
     # Far less than the lab's own time limit, which would end them too.
     assert psutil.wait_procs(workers, timeout=15)[1] == []
     notebook.wait_until_idle()
+    expect(playground.get_by_text("Running")).to_be_hidden()
+
+    notebook.choose("File", "Save Notebook")
+    eventually(lambda: "hanglab-replay" in (server.root / LAB / "lab.ipynb").read_text())
+    check_reopened(Notebook(page, server, f"{LAB}/lab.ipynb"))
+
+
+def check_reopened(notebook):
+    for source, words in (("lab.predict()", "Both ranks wait"), ("lab.playground()", 'lab.run("fixed")')):
+        output = notebook.scrolled_to(source)
+        expect(output).to_contain_text(words)
+        expect(output).to_contain_text("Run this cell again")
+    replay = notebook.scrolled_to("run.replay()")
+    replay.get_by_role("button", name="End").click()
+    expect(replay.locator(".caption")).to_contain_text("the job hangs")
+    expect(notebook.page.get_by_text("model not found")).to_have_count(0)
+    label = notebook.page.locator(".lm-DockPanel .lm-mod-current .lm-TabBar-tabLabel")
+    assert label.evaluate("label => getComputedStyle(label, '::before').content") == f'"{LAB}/"'
+
+
+def test_the_first_page_shows_the_map_before_any_cell_has_run(page, server):
+    course = Notebook(page, server, "index.ipynb").scrolled_to("hanglab.course_map()")
+    expect(course).to_contain_text("labs passed")
+    expect(course).to_contain_text("I have this symptom")
+    expect(course.locator("style")).to_have_count(1)
+
+
+def test_the_explain_widget_takes_several_uploads_and_a_large_one(page, server, tmp_path):
+    kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
+    cells = [nbformat.v4.new_code_cell(code) for code in ("import hanglab\nhanglab.explain()", "")]
+    nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata=kernel), server.root / "explain.ipynb")
+    first, second = text_of("socket_against_ib.log").split("and on the second:\n")
+    (tmp_path / "a.log").write_text(first)
+    (tmp_path / "b.log").write_text("step 1 loss 0.25\n" * 700_000 + second)
+    box = Notebook(page, server, "explain.ipynb").run_through("hanglab.explain()")
+    box.get_by_role("textbox").fill("Here is my log:")
+    for name, cause in (("a.log", "too-little-evidence"), ("b.log", "transport-mismatch")):
+        with page.expect_file_chooser() as chooser:
+            box.get_by_role("button", name="Upload (0)").click()
+        chooser.value.set_files(tmp_path / name)
+        expect(box).to_contain_text(cause)
+    expect(box.get_by_role("checkbox")).to_have_count(2)
 
 
 def test_the_server_needs_its_token_and_keeps_to_loopback(page, server):
@@ -105,7 +165,7 @@ def test_a_report_is_legible_in_an_untrusted_notebook(page, server):
     for words in (
         "first divergence",
         "■ blocked in broadcast",
-        "Rank 0 waits for rank 1",
+        "waiting for rank 1",
         "costs $5, or $6.",
     ):
         assert words in seen

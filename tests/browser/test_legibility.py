@@ -38,6 +38,7 @@ def everything(size):
     scene.evidence.launcher_settings = {"NCCL_DEBUG": "INFO"}
     run = scene.run
     parts = [run.diagnosis(), run.timeline(), run.waits(), run.ranks(), run.symptom(), run.settings()]
+    parts.append(run.replay())
     parts += [diff_view("a", SOURCE, "b", SOURCE.replace("loss", "'loss', 1")), grade_view("passed", "Good.")]
     return whole_page("views", join(part.html for part in parts))
 

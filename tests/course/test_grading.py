@@ -72,7 +72,7 @@ def test_inputs_are_fresh_and_an_answer_may_import_its_neighbours(own_lab):
 
     assert [result.status for result in results] == ["passed", "passed"]
     inputs = [line for one in results for worker in one.run.workers for line in worker.stdout.splitlines()]
-    assert len(set(inputs)) == 2 * 2 * 2
+    assert len({line for line in inputs if line.startswith("[")}) == 2 * 2 * 2
 
 
 def test_a_copy_of_an_installed_lab_is_graded_by_the_installed_grader(tmp_path, edit):
@@ -111,3 +111,17 @@ def test_a_faulty_check_of_the_calls_is_not_the_learners_failure(own_lab):
 def test_a_missing_file_is_an_error_not_a_grade(own_lab):
     with pytest.raises(HanglabError, match=r"Can't read .*nothing\.py"):
         grade(load_spec(own_lab), own_lab / "nothing.py", device="cpu")
+
+
+def test_a_grade_tells_of_one_trial_and_shows_what_it_printed(tmp_path):
+    spec = find_lab("02", look_below=False)
+    source = (spec.folder / "solution.py").read_text().replace("group_src=loader", "group_src=0")
+    answer = tmp_path / "answer.py"
+    answer.write_text(source.replace("    return batch", "    print('loader is', loader)\n    return batch"))
+
+    result = grade(spec, answer, device="cpu")
+
+    assert "trial 2 of 4, where ranks 0, 1 got group=<ranks 0, 1>, loader=1;" in result.feedback
+    assert result.printed.splitlines() == [f"rank {rank}: loader is 1" for rank in range(4)]
+    assert not any("# trial 3" in worker.stdout for worker in result.run.workers)
+    assert "rank 3: loader is 1" in repr(result) and "rank 3: loader is 1" in result._repr_html_()

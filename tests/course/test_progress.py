@@ -7,9 +7,11 @@ from datetime import UTC, datetime
 import pytest
 
 from hanglab import HanglabError
+from hanglab.course.catalog import find_lab
 from hanglab.course.learner.progress import Progress, progress_for
 from hanglab.course.learner.progress_file import Prediction, dump_records, load_records
-from hanglab.course.learner.states import State, state_of
+from hanglab.course.learner.states import State, course_entries, next_lab, state_of
+from hanglab.course.widgets.cells import STATES
 from support.classroom import FIXTURES, LAB, SLUG, learner, record_grade
 
 VERSION_1 = FIXTURES / "progress-v1.json"
@@ -142,3 +144,20 @@ def test_a_newer_format_is_left_alone(progress, capsys):
     with pytest.raises(HanglabError, match="newer hanglab"):
         progress.read()
     assert progress.file.read_text() == '{"schema": 2}'
+
+
+@pytest.mark.parametrize(
+    ("touched", "passed", "upcoming"),
+    [("", "", "00"), ("01", "", "01"), ("01", "01", "02"), ("20", "20", "21"), ("28", "28", "01")],
+)
+def test_the_next_lab_follows_on_from_the_last_one_touched(tmp_path, touched, passed, upcoming):
+    progress = learner(tmp_path)
+    if touched:
+        spec = find_lab(touched)
+        file = tmp_path / spec.folder.name / "exercise.py"
+        record_grade(progress, "passed" if passed else "failed", file, spec.slug)
+    assert next_lab(course_entries(tmp_path)).spec.number == upcoming
+
+
+def test_no_two_states_share_a_symbol():
+    assert len({STATES[state].symbol for state in State}) == len(State)

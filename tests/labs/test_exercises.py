@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+import hanglab
+from hanglab.course import lab_jobs
 from hanglab.course.grading.checking import grade
 from hanglab.teaching.verification import Options, verify_exercise, verify_solution
 from support.shipped_labs import SPECS, each_lab, require_passed
@@ -66,3 +68,25 @@ def test_changed_solution_gets_its_grade(spec, answer, tmp_path):
     else:
         assert result.status == "failed"
         assert re.search(answer["feedback"], result.feedback), result.feedback
+
+
+COMMANDS = [
+    pytest.param(spec, command, id=f"{spec.slug}-{command}")
+    for spec in SPECS
+    for command in re.findall(r"`((?:lab|hanglab)\.[^`]*)`", " ".join(spec.hints))
+]
+
+
+@pytest.mark.parametrize(("spec", "command"), COMMANDS)
+def test_a_command_in_a_hint_works_on_the_untouched_exercise(spec, command):
+    if obstacle := lab_jobs.obstacle(spec.exercise.launch):
+        pytest.skip(obstacle)
+    shown = eval(command, {"lab": hanglab.lab(spec.folder, device="cpu"), "hanglab": hanglab})
+    assert "rank" in repr(shown)
+
+
+def test_no_hint_has_a_command_for_a_terminal():
+    """The test above runs only what goes into a cell."""
+    assert [
+        hint for spec in SPECS for hint in spec.hints if re.search(r"`(hanglab|torchrun|python) ", hint)
+    ] == []

@@ -6,7 +6,9 @@ from collections import Counter
 
 import nbformat
 import pytest
+import torch
 
+from hanglab.course import jupyter
 from hanglab.course.catalog import INSTALLED
 from hanglab.course.spec import load_spec
 from support.shipped_labs import FOLDERS, SPECS, each_lab
@@ -163,3 +165,30 @@ def test_every_script_chooses_its_device_in_the_same_words():
             differing.append(file)
     assert len(choosing) > 100
     assert sorted(str(file.relative_to(INSTALLED)) for file in differing) == []
+
+
+@each_lab
+def test_a_name_that_cells_share_is_given_only_once(spec):
+    """Or else a cell that is run again would show another run."""
+    given, borrowed = Counter(), set()
+    for cell in (cell for cell in notebook(spec).cells if cell.cell_type == "code"):
+        nodes = list(ast.walk(ast.parse(cell.source)))
+        names = [node for node in nodes if isinstance(node, ast.Name)]
+        own = {name.id for name in names if isinstance(name.ctx, ast.Store)}
+        parameters = {node.arg for node in nodes if isinstance(node, ast.arg)}
+        given.update(own)
+        borrowed |= {name.id for name in names} - own - parameters
+    assert sorted(name for name in borrowed if given[name] > 1) == []
+
+
+@each_lab
+def test_every_name_of_torchs_in_a_hint_exists(spec):
+    for name in re.findall(r"\b(?:dist|torch)(?:\.\w+)+", " ".join(spec.hints)):
+        eval(name, {"torch": torch, "dist": torch.distributed})
+
+
+def test_the_index_and_the_tabs_know_every_lab():
+    index, tabs = (INSTALLED / "index.ipynb").read_text(), (jupyter.CONFIG / "custom/custom.css").read_text()
+    for folder in FOLDERS:
+        assert f"({folder.name}/lab.ipynb)" in index
+        assert f'[title*="{folder.name}/"]' in tabs

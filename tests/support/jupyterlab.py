@@ -63,7 +63,12 @@ class Notebook:
 
     def output(self, source):
         """Of the first cell that has the line `source`."""
-        return self._cells.nth(self._position(source)).locator(".jp-OutputArea-output")
+        return self._cells.nth(self._position(source)).locator(".jp-OutputArea-output").first
+
+    def scrolled_to(self, source):
+        """The same output, once JupyterLab has drawn it. It draws only the cells that are in sight."""
+        self._cells.nth(self._position(source)).scroll_into_view_if_needed()
+        return self.output(source)
 
     def run_through(self, source):
         """Shift+Enter on every cell not yet run, up to the first that has the line `source`."""

@@ -128,7 +128,7 @@ class Parsed(HTMLParser):
         self.elements.append((tag, dict(attrs)))
 
     def handle_data(self, data):
-        if not (self.elements and self.elements[-1][0] == "style"):
+        if not (self.elements and self.elements[-1][0] in ("style", "script") and self.cdata_elem):
             self.text += data
 
     def named(self, name):

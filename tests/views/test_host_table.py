@@ -48,22 +48,28 @@ def test_a_logs_text_stays_text():
     assert "\x1b" not in repr(result) + str(result.findings)
 
 
-def test_the_widget_explains_pastes_and_uploads_together():
-    text, buttons, result = hanglab.explain().widget.children
-    run, upload, clear = buttons.children
+def test_the_widget_adds_up_pastes_and_uploads():
+    text, buttons, listed, result = hanglab.explain().widget.children
+    run, _, clear = buttons.children
     first, second = text_of("socket_against_ib.log").split("and on the second:\n")
+
+    def upload(name, content):
+        file = {"name": name, "content": memoryview(content), "type": "", "size": 1}
+        buttons.children[1].value = [file | {"last_modified": datetime.now(UTC)}]
 
     run.click()
     assert "nothing to explain yet" in result.value
     text.value = first
     run.click()
     assert "too-little-evidence" in result.value
-    content = memoryview(second.encode("utf-16"))
-    upload.value = [
-        {"name": "b.log", "content": content, "type": "", "size": 1, "last_modified": datetime.now(UTC)}
-    ]
-    assert "transport-mismatch" in result.value
-    assert "b.log:3:" in result.value
+    upload("b.log", second.encode("utf-16"))
+    assert "transport-mismatch" in result.value and "b.log:3:" in result.value
+    for _ in range(2):
+        upload("a.log", first.encode())
+    assert [box.description for box in listed.children] == ["b.log", "a.log"]
+    assert "transport-mismatch" in result.value and "pasted" not in result.value
+    listed.children[0].value = False
+    assert "too-little-evidence" in result.value
     clear.click()
-    assert (text.value, upload.value) == ("", ())
-    assert "Uploads are limited" in result.value
+    assert (text.value, listed.children) == ("", ())
+    assert "Upload up to 10 MB" in result.value

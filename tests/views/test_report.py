@@ -2,17 +2,22 @@ import io
 import subprocess
 import sys
 from dataclasses import replace
+from datetime import date
 from pathlib import Path
 
 import pytest
 from rich.console import Console
 
 from hanglab.diagnosis.diagnose import diagnose
+from hanglab.diagnosis.explanation import explain
 from hanglab.jobs.results import Run
-from hanglab.model.evidence import Evidence, Raised, Stop
+from hanglab.model import phrases
+from hanglab.model.causes import Cause
+from hanglab.model.evidence import Evidence, Group, Operation, Raised, Stop
 from hanglab.model.report import Report
 from hanglab.views.full_report import report_page
 from hanglab.views.terminal import print_report
+from hanglab.views.view import replay_script
 from support.scenes import Parsed, Scene, lone_broadcast
 
 
@@ -78,7 +83,7 @@ def test_the_symptom_gives_nothing_away():
     view = scene.run.symptom()
     for text in view.text, Parsed(view.html).text:
         assert "epoch 1" in text
-        assert "still running" in text
+        assert "had not finished" in text
         for spoiler in ("broadcast", "barrier", "suspect", "mismatch", "blocked", "train.py"):
             assert spoiler not in text
 
@@ -133,11 +138,12 @@ def test_a_job_with_no_ranks_can_be_shown(name):
     assert Parsed(view.html).text
 
 
-def test_the_report_file_loads_and_runs_nothing():
+def test_the_report_file_is_dated_loads_nothing_and_runs_only_the_replay():
     scene = lone_broadcast()
     page = Parsed(report_page(scene.report))
     assert page.named("svg")
-    assert not page.named("script")
+    assert f"written on {date.today()}" in page.text
+    assert "<script" not in report_page(scene.report).replace(replay_script(), "")
     names = {name for _, attributes in page.elements for name in attributes}
     assert not {name for name in names if name in ("src", "href") or name.startswith("on")}
 
@@ -150,3 +156,35 @@ def test_the_terminal_and_the_report_need_no_notebook_libraries():
     loaded = set(done.stdout.split())
     assert "rich" in loaded
     assert not loaded & {"IPython", "ipywidgets", "matplotlib", "torch", "jupyter_client", "numpy"}
+
+
+def test_folded_ranks_whose_numbers_differ_are_not_said_to_be_alike():
+    scene = Scene(8).finish()
+    for worker in scene.workers:
+        worker.stdout = f"loss {5733 if worker.rank == 5 else 0.002}\n"
+    view = scene.run.symptom()
+    for text in (Parsed(view.html).text, view.text):
+        assert "rank 5: loss 5733" in text
+        assert "is not the same" in text
+
+
+@pytest.mark.parametrize("members", [(0, 1, 2, 3), tuple(range(64)), tuple(range(3, 100, 8))])
+def test_a_new_group_is_written_as_python(members):
+    written = phrases.signature(Operation("new_group", Group("1", members)))
+    assert eval(written, {"new_group": tuple}) == members
+
+
+@pytest.mark.parametrize(
+    ("kind", "word"), [("broadcast", "src"), ("scatter", "src"), ("reduce", "dst"), ("gather", "dst")]
+)
+def test_a_root_has_the_name_of_its_argument(kind, word):
+    assert phrases.signature(Operation(kind, Group("0", (0, 1)), root=1)) == f"{kind}({word}=1)"
+
+
+def test_the_count_of_evidence_that_is_left_out_is_the_true_one():
+    scene = lone_broadcast()
+    finding = explain(Cause.STRAGGLER, "late", [0], {}, [f"line {number}" for number in range(16)]).finding
+    scene.report = replace(scene.report, findings=(finding,))
+    text = str(scene.run)
+    assert (text.count("- line "), text.count("more")) == (6, 1)
+    assert "and 10 more lines" in text

@@ -15,6 +15,7 @@ from hanglab.views.full_report import report_page
 from hanglab.views.live_ranks import progress_html
 from hanglab.views.terminal import print_report
 from hanglab.views.text import clean, clip
+from hanglab.views.view import replay_script
 from support.scenes import Parsed, lone_broadcast
 
 ODD = '<blink a="b">[red]&lt;:smile:$x$\x1b[31m\x1b]0;title\x07\x00\u202e\udcff'
@@ -39,7 +40,7 @@ def scene():
 
 
 def assert_inert(html):
-    page = Parsed(html)
+    page = Parsed(html.replace(replay_script(), ""))
     assert not page.named("blink")
     assert not page.named("script")
     assert not any("a" in attributes for _, attributes in page.elements)
@@ -52,7 +53,7 @@ def assert_plain(text):
     text.encode()
 
 
-@pytest.mark.parametrize("name", ["symptom", "timeline", "waits", "ranks", "diagnosis", "settings"])
+@pytest.mark.parametrize("name", ["symptom", "timeline", "waits", "ranks", "diagnosis", "settings", "replay"])
 def test_each_view_of_a_run(scene, name):
     view = getattr(scene.run, name)()
     assert_inert(view._repr_html_())

@@ -110,7 +110,7 @@ def test_gaps_count_the_calls_that_the_probe_trimmed():
 def test_ranks_that_behave_alike_share_a_lane(size):
     scene = lone_broadcast(size, steps=20, culprit=17)
     assert [lane.name for lane in layout_of(scene).lanes] == [f"ranks 0-16, 18-{size - 1}", "rank 17"]
-    assert len(scene.run._repr_html_()) < 30_000
+    assert len(scene.run._repr_html_()) < 60_000
 
 
 def test_scattered_ranks_get_a_short_name():

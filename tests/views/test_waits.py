@@ -36,8 +36,8 @@ def test_two_ranks_that_wait_for_each_other():
     view = lone_broadcast().run.waits()
     assert arrows(Parsed(view.html)) == {(0, 1), (1, 0)}
     assert view.text.splitlines() == [
-        "Rank 0 waits for rank 1, in broadcast on the default group at train.py:7.",
-        "Rank 1 waits for rank 0, in barrier on the default group at train.py:8.",
+        "Rank 0 is blocked in broadcast on the default group at train.py:7, waiting for rank 1.",
+        "Rank 1 is blocked in barrier on the default group at train.py:8, waiting for rank 0.",
     ]
 
 
@@ -65,7 +65,7 @@ def test_a_wait_for_any_of_several_ranks_and_for_one_never_seen():
     )
     page = Parsed(scene.run.waits().html)
     assert [path["class"] for path in page.named("path")] == ["either", "either"]
-    assert "waits for any of ranks 1, 2" in page.text
+    assert "waiting for any of ranks 1, 2" in page.text
     assert "never seen" in page.text
 
 

@@ -35,6 +35,8 @@ def check(
     grade = checking.check(spec, file, device=device.value, timeout=timeout)
     typer.secho(f"{spec.slug}: {grade.status}", fg=COLOURS.get(grade.status, "yellow"), bold=True)
     typer.echo(clean(grade.feedback))
+    if grade.printed:
+        typer.echo(clean(f"Your code printed:\n{grade.printed}"))
     if grade.run and grade.status == "failed":
         typer.echo(f"Each rank's calls, stack and output: hanglab show {shlex.quote(str(grade.run.folder))}")
     run = grade.run.to_json() if grade.run else None

@@ -12,8 +12,10 @@ from hanglab.course import lab_jobs
 from hanglab.course.expectations import shortfalls
 from hanglab.course.grading import checking
 from hanglab.course.grading.grades import Grade
+from hanglab.course.lab_versions import LabVersions, read_script
 from hanglab.course.learner.progress import progress_for
 from hanglab.course.spec import EXERCISE_FILE, SOLUTION_FILE, LabSpec, Variant
+from hanglab.course.widgets.grade_banner import feedback_view
 from hanglab.jobs import runner
 from hanglab.jobs.job import Job
 from hanglab.jobs.live import LiveJob
@@ -51,11 +53,11 @@ class Lab:
         return "\n".join(filter(None, [summary, self._choice.note]))
 
     def run(self, variant: str = "broken", nproc: int | None = None) -> Run:
-        """Run one of the lab's scripts under torchrun, until it ends or is seen to hang."""
-        chosen = self._spec.variant(variant)
+        """Run one of the lab's scripts, or "exercise", under torchrun, until it ends or is seen to hang."""
+        chosen = self._exercise() if variant == "exercise" else self._spec.variant(variant)
         if chosen.launch.gloo_only and self._choice.mode != "cpu":
             print(f"{variant} runs on the CPU with gloo: {chosen.launch.gloo_only}")
-        return self._execute(variant, nproc)
+        return self._execute(chosen, nproc)
 
     def start(self, variant: str = "broken", env: Mapping[str, str] | None = None) -> LiveJob:
         """Start a script as it would run without hanglab, and leave it running. An earlier one is stopped."""
@@ -90,14 +92,15 @@ class Lab:
         if choice is None:
             from hanglab.course.widgets.predict import predict_widget
 
-            return predict_widget(prediction.question, [one.text for one in prediction.choices], self._answer)
+            return predict_widget(prediction, self._record_prediction)
         letters = list(prediction.by_letter)
         letter = str(choice).strip().lower()
         if letter not in letters:
             raise HanglabError(
                 f"{choice!r} is not one of the choices. Answer with one of: {', '.join(letters)}."
             )
-        return _note(self._answer(letters.index(letter)))
+        self._record_prediction(letter)
+        return feedback_view(prediction.by_letter[letter])
 
     def source(self, name: str = "broken") -> View:
         """A variant's script, or "exercise"."""
@@ -111,20 +114,13 @@ class Lab:
         """Controls to pick a variant and a number of ranks, and to run and stop it."""
         from hanglab.course.widgets.playground import playground_widget
 
-        spec = self._spec
-        options = {
-            name: variant.label
-            for name, variant in spec.variants.items()
-            if variant.role != "demo" and variant.launch.ranks == spec.ranks
-        }
-        counts = sorted(spec.playground_ranks, key=lambda count: (count != spec.ranks, count))
-        return playground_widget(options, counts, self._execute)
+        return playground_widget(LabVersions(self._spec, self._execute))
 
     def hints(self) -> "Control":
         """A button that reveals the hints one at a time."""
         from hanglab.course.widgets.hints import hints_widget
 
-        return hints_widget(len(self._spec.hints), self._reveal)
+        return hints_widget(len(self._spec.hints), self._reveal, self.solution)
 
     def hint(self, number: int | None = None) -> View:
         """The next hint, or the one with this number, counting from 1."""
@@ -152,20 +148,29 @@ class Lab:
 
     def _execute(
         self,
-        name: str,
+        variant: Variant,
         nproc: int | None,
         stop: threading.Event | None = None,
         on_progress: Callable[[Report], None] | None = None,
     ) -> Run:
-        variant = self._spec.variant(name)
         job = self._job(variant, nproc)
         starting = None if on_progress else ClusterStart()  # the playground has a display of its own
         run = runner.execute(job, stop=stop, on_progress=on_progress, on_starting=starting)
-        if nproc in (None, variant.launch.ranks):
+        if run.outcome == "ok" and variant.role in ("bug", "non-fix"):
+            run.caveat = _why_no_fix(variant, nproc)
+        if nproc in (None, variant.launch.ranks) and variant.expect:
             self._variants[run] = variant
         if self._progress and not (stop and stop.is_set()):
-            self._progress.record_run(self._spec.slug, name, run.outcome)
+            self._progress.record_run(self._spec.slug, variant.name, run.outcome)
         return run
+
+    def _exercise(self) -> Variant:
+        """Its `__main__` block, which is not graded."""
+        script, launch = self._spec.folder / EXERCISE_FILE, self._spec.exercise.launch
+        own = Variant(
+            name="exercise", script=script, args=(), label="", role="demo", launch=launch, expect={}
+        )
+        return self._spec.variants.get("exercise", own)
 
     def _job(self, variant: Variant, nproc: int | None) -> Job:
         if obstacle := lab_jobs.obstacle(variant.launch):
@@ -180,11 +185,11 @@ class Lab:
             nproc=nproc,
         )
 
-    def _answer(self, index: int) -> str:
-        letter, choice = list(self._spec.prediction.by_letter.items())[index]
+    def _record_prediction(self, letter: str) -> None:
         if self._progress:
-            self._progress.record_prediction(self._spec.slug, letter, choice.correct)
-        return f"{'Right.' if choice.correct else 'Not quite.'} {choice.feedback}"
+            self._progress.record_prediction(
+                self._spec.slug, letter, self._spec.prediction.by_letter[letter].correct
+            )
 
     def _reveal(self, number: int) -> str:
         self._hints_shown = max(self._hints_shown, number)
@@ -197,12 +202,15 @@ class Lab:
         return self._read(exercise if name == "exercise" else self._spec.variant(name).script)
 
     def _read(self, file: Path) -> tuple[str, str]:
-        try:
-            return file.name, file.read_text(encoding="utf-8", errors="replace")
-        except OSError as error:
-            raise HanglabError(
-                f"Can't read {file}: {error.strerror}. `hanglab reset {self._spec.slug}` restores the lab."
-            ) from None
+        return file.name, read_script(self._spec, file)
+
+
+def _why_no_fix(variant: Variant, nproc: int | None) -> str:
+    if nproc not in (None, variant.launch.ranks) and "ok" not in variant.expect["cpu"].outcome:
+        return f"It gets by with this number of ranks. Try it with {variant.launch.ranks}."
+    if "ok" not in variant.expect["cpu"].outcome:
+        return "This run got through by luck of timing. The fault is still there."
+    return variant.caveat or "The calls agreed, and the fault is still there. Read what the ranks printed."
 
 
 def _note(text: str) -> View:

@@ -139,6 +139,7 @@ class VariantTable(LaunchTable):
     args: Many[str] = ()
     label: Text
     role: Annotated[str, among(ROLES)]
+    caveat: Text | None = None
     expect: dict[str, Expectation] = {}
 
 

@@ -53,12 +53,13 @@ class Variant:
     args: tuple[str, ...]
     label: str
     role: str
+    caveat: str | None = None  # why it is no fix, although it may end ok
     launch: Launch
     expect: Mapping[str, Expectation]  # by device mode; "cpu" alone if the variant is gloo-only
 
     def limit(self, asked: float | None) -> float | None:
         """A job that is meant to run out of time keeps its own limit, whatever is asked for."""
-        return None if self.expect["cpu"].outcome == ("timeout",) else asked
+        return None if self.expect and self.expect["cpu"].outcome == ("timeout",) else asked
 
 
 @dataclass(frozen=True)
@@ -131,6 +132,7 @@ def _spec(folder: Path, lab: LabFile) -> LabSpec:
             args=table.args,
             label=table.label,
             role=table.role,
+            caveat=table.caveat,
             launch=started,
             expect=_by_mode(table, started, f"variants.{name}.expect."),
         )

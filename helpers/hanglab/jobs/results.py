@@ -23,6 +23,7 @@ class Diagnosis:
         self.report = report  # for hanglab's own use; the two below are public
         self.outcome: Outcome = report.outcome
         self.findings: list[Finding] = list(report.findings)
+        self.caveat: str | None = None  # a lab's word on a run that ended well and is no fix
 
     def to_json(self) -> dict[str, Any]:
         """The result as `--json` writes it."""
@@ -31,7 +32,7 @@ class Diagnosis:
     def _repr_html_(self) -> str:
         from hanglab.views.full_report import report_view
 
-        return report_view(self.report)._repr_html_()
+        return report_view(self.report, self.caveat)._repr_html_()
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         printer.text(str(self))
@@ -69,6 +70,12 @@ class Run(Diagnosis):
         from hanglab.views.timeline import timeline_view
 
         return timeline_view(self._clues())
+
+    def replay(self) -> "View":
+        """The run as a story in time: play it, or step through it, and see each rank pair up or wait."""
+        from hanglab.views.replay import replay_view
+
+        return replay_view(self._clues())
 
     def waits(self) -> "View":
         """Who waits for whom."""

@@ -40,6 +40,11 @@ def _highlighted(text: str) -> list[Html]:
     return [join(parts) for parts in lines[:-1]]
 
 
+def line_html(text: str, number: int) -> Html:
+    code = _highlighted(text) if text else []
+    return code[number - 1] if 0 < number <= len(code) else Html()
+
+
 def _line(margin: str, code: Content, tone: str = "") -> Html:
     return join(tag("span", tag("span", f"{margin} ", cls="margin"), code, cls=f"line {tone}".strip()), "\n")
 

@@ -1,5 +1,6 @@
-"""What the widgets share: a static twin, and errors that are shown."""
+"""What the widgets share: forms that need no kernel, and errors that are shown."""
 
+import os
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -10,17 +11,27 @@ import ipywidgets
 from IPython.core.getipython import get_ipython
 
 from hanglab.model.errors import HanglabError
-from hanglab.views.markup import Content, join, tag
+from hanglab.views.markup import Content, Html, aside, fold, join, tag
 from hanglab.views.summary import banner
-from hanglab.views.view import View, framed
+from hanglab.views.text import one_line
+from hanglab.views.view import STATIC_EDITION_VARIABLE, View, framed, replay_script
 
 
 class Control:
-    """A widget when someone is there to click it, and `static` under papermill and in static viewers."""
+    """A widget when someone is there to click it, and `static` under papermill and in static viewers.
 
-    def __init__(self, build: Callable[[], Sequence[ipywidgets.Widget]], static: View) -> None:
+    `published` makes its form for the static edition. That holds the answers, so it is made only there.
+    """
+
+    def __init__(
+        self,
+        build: Callable[[], Sequence[ipywidgets.Widget]],
+        static: View,
+        published: Callable[[], Html] | None = None,
+    ) -> None:
         self._build = build
         self._static = static
+        self._published = published
 
     @cached_property
     def widget(self) -> ipywidgets.VBox:
@@ -28,8 +39,13 @@ class Control:
         return ipywidgets.VBox(list(self._build())).add_class("hanglab-control")
 
     def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
-        live = self.widget._repr_mimebundle_(**options) if _someone_is_there() else {}
-        return {**live, "text/html": self._static._repr_html_(), "text/plain": repr(self)}
+        if self._published and os.environ.get(STATIC_EDITION_VARIABLE):
+            return {"text/html": framed(self._published()), "text/plain": repr(self)}
+        if not _someone_is_there():
+            return {"text/html": self._static._repr_html_(), "text/plain": repr(self)}
+        # The HTML is what is left of the widget once the notebook has been saved and opened again.
+        reopened = framed(join(self._static.html, aside("Run this cell again to get its buttons back.")))
+        return {**self.widget._repr_mimebundle_(**options), "text/html": reopened, "text/plain": repr(self)}
 
     def __repr__(self) -> str:
         return self._static.text
@@ -45,6 +61,12 @@ def panel(*content: Content) -> ipywidgets.HTML:
     return ipywidgets.HTML(framed(join(content)))
 
 
+def replay_loader() -> ipywidgets.Output:
+    """A panel runs no script. Beside this, the replay in a report that it shows will work."""
+    script = {"output_type": "display_data", "data": {"text/html": str(replay_script())}, "metadata": {}}
+    return ipywidgets.Output(outputs=[script], layout={"height": "0", "overflow": "hidden"})
+
+
 def show(target: ipywidgets.HTML, *content: Content) -> None:
     target.value = framed(join(content))
 
@@ -56,5 +78,6 @@ def errors_shown_in(target: ipywidgets.HTML) -> Iterator[None]:
         yield
     except HanglabError as error:
         show(target, banner("bad", "error", tag("span", str(error), cls="lines")))
-    except Exception:
-        show(target, banner("bad", "error", tag("pre", traceback.format_exc(), cls="printed")))
+    except Exception as error:
+        details = fold("For a bug report", tag("pre", traceback.format_exc(), cls="printed"))
+        show(target, banner("bad", "error", one_line(f"{type(error).__name__}: {error}", 300), details))

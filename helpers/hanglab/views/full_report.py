@@ -1,6 +1,8 @@
 """The diagnosis, the full report, and the report as a file to attach to a ticket."""
 
 import shlex
+import time
+from datetime import datetime
 from pathlib import PurePath
 
 from hanglab.model.causes import OF_VALUES
@@ -12,6 +14,7 @@ from hanglab.views.finding_boxes import findings_html
 from hanglab.views.host_table import hosts_html
 from hanglab.views.markup import Html, aside, fold, join, tag
 from hanglab.views.ranks import ranks_view
+from hanglab.views.replay import replay_view
 from hanglab.views.schedule import has_schedule, schedule_view
 from hanglab.views.settings import settings_view
 from hanglab.views.summary import notes_html, outcome_html
@@ -21,15 +24,15 @@ from hanglab.views.view import View, page
 from hanglab.views.waits import waits_view
 
 
-def diagnosis_view(report: Report) -> View:
+def diagnosis_view(report: Report, caveat: str | None = None) -> View:
     findings = findings_html(report.findings, report.evidence.sources)
-    html = join(outcome_html(report), hosts_html(report.hosts), findings, notes_html(report.evidence))
+    html = join(outcome_html(report, caveat), hosts_html(report.hosts), findings, notes_html(report.evidence))
     return View(html, as_text(lambda console: print_report(console, report)))
 
 
-def report_view(report: Report) -> View:
+def report_view(report: Report, caveat: str | None = None) -> View:
     """What matters for this outcome is open, and the rest is a click away."""
-    diagnosis = diagnosis_view(report)
+    diagnosis = diagnosis_view(report, caveat)
     evidence = report.evidence
     if not (evidence.is_supervised or evidence.workers):
         return diagnosis
@@ -48,6 +51,9 @@ def report_view(report: Report) -> View:
         if has_calls
         else None,
         _section("Who waits for whom", waits_view(report), True) if report.waits else None,
+        _section("Replay", replay_view(report), False)
+        if evidence.is_supervised and evidence.workers
+        else None,
         _section("Each rank's line and output", ranks_view(report), healthy or not explained)
         if has_lines
         else None,
@@ -63,9 +69,18 @@ def report_page(report: Report) -> str:
     html = join(
         tag("h1", title),
         aside(tag("code", shlex.join(command))) if command else None,
+        aside(_dates(report.evidence.started)),
         report_view(report).html,
     )
     return page(title, html)
+
+
+def _dates(started: float) -> str:
+    def date(seconds: float) -> str:
+        return f"{datetime.fromtimestamp(seconds).astimezone():%Y-%m-%d at %H:%M %Z}"
+
+    written = f"This report was written on {date(time.time())}."
+    return f"The record begins on {date(started)}. {written}" if started else written
 
 
 def _section(title: str, view: View, is_open: bool) -> Html:

@@ -34,7 +34,7 @@ def tag(name: str, *children: Content, cls: str | None = None, **attributes: str
         for key, value in {"class": cls or None, **attributes}.items()
         if value is not None
     )
-    return Html(f"<{name}{written}>{join(*children)}</{name}>")
+    return Html(f"<{name}{written}>" + ("" if name == "input" else f"{join(*children)}</{name}>"))
 
 
 def prose(text: str) -> Html:
@@ -52,8 +52,8 @@ def aside(*children: Content) -> Html:
     return tag("p", *children, cls="quiet")
 
 
-def fold(summary: Content, *children: Content, is_open: bool = False) -> Html:
-    return tag("details", tag("summary", summary), *children, open="" if is_open else None)
+def fold(summary: Content, *children: Content, is_open: bool = False, cls: str | None = None) -> Html:
+    return tag("details", tag("summary", summary), *children, open="" if is_open else None, cls=cls)
 
 
 def drawing(svg: Html) -> Html:

@@ -1,6 +1,7 @@
 """A box to paste logs into, and a button to upload them."""
 
 from collections.abc import Callable
+from typing import Any
 
 import ipywidgets
 
@@ -9,43 +10,72 @@ from hanglab.model.report import Report
 from hanglab.views.control import Control, errors_shown_in, panel, show
 from hanglab.views.full_report import report_view
 from hanglab.views.markup import aside, prose
+from hanglab.views.text import one_line
 from hanglab.views.view import View
 
-# JupyterLab's server closes the connection, without a word, on a message of more than 10 MiB.
-UPLOAD_NOTE = (
-    "Uploads are limited to 10 MB. For more, use `hanglab.explain(path)`. Nothing leaves this server."
-)
+Log = tuple[str, bytes]  # its name and its content
 
 
-def paste_widget(explain: Callable[[list[tuple[str, bytes]]], Report]) -> Control:
-    """`explain` is given the name and content of each log: the uploads, then what was pasted."""
+def paste_widget(explain: Callable[[list[Log]], Report], largest_upload: int) -> Control:
+    static = "To diagnose a log, run `hanglab.explain(path)` or `hanglab.explain(text=...)` in a cell."
+    return Control(lambda: _Box(explain, largest_upload).parts, View(aside(prose(static)), static))
 
-    def build() -> list[ipywidgets.Widget]:
-        text = ipywidgets.Textarea(
+
+class _Box:
+    def __init__(self, explain: Callable[[list[Log]], Report], largest_upload: int) -> None:
+        self._explain = explain
+        self._note = aside(
+            prose(
+                f"Upload up to {largest_upload // 2**20} MB at a time. For more, pack the logs with gzip, "
+                "or use "
+                "`hanglab.explain(path)`. Nothing leaves this server."
+            )
+        )
+        self._uploads: dict[ipywidgets.Checkbox, Log] = {}
+        self._text = ipywidgets.Textarea(
             placeholder="Paste the logs of all hosts here, in any order.", rows=10, layout={"width": "auto"}
         )
         run = ipywidgets.Button(description="Explain", button_style="primary")
-        upload = ipywidgets.FileUpload(multiple=True)
         clear = ipywidgets.Button(description="Clear")
-        result = panel(aside(prose(UPLOAD_NOTE)))
+        self._buttons = ipywidgets.HBox([run, self._new_uploader(), clear])
+        self._listed, self._result = ipywidgets.VBox(), panel(self._note)
+        run.on_click(self._update)
+        clear.on_click(self._clear)
+        self.parts = [self._text, self._buttons, self._listed, self._result]
 
-        def update(_: object) -> None:
-            logs = [(file["name"], bytes(file["content"])) for file in upload.value]
-            if text.value.strip():
-                logs.append(("pasted", text.value.encode(errors="replace")))
-            with errors_shown_in(result):
-                if not logs:
-                    raise HanglabError("There is nothing to explain yet. Paste a log, or upload one.")
-                show(result, report_view(explain(logs)).html)
+    def _new_uploader(self) -> ipywidgets.FileUpload:
+        uploader = ipywidgets.FileUpload(multiple=True)
+        uploader.observe(self._take, "value")
+        return uploader
 
-        def reset(_: object) -> None:
-            text.value, upload.value = "", ()
-            show(result, aside(prose(UPLOAD_NOTE)))
+    def _take(self, change: Any) -> None:
+        """Uploads add up, since a job has a log for each host. Each can be left out again."""
+        for file in change.new:
+            log = file["name"], bytes(file["content"])
+            if log not in self._uploads.values():
+                box = ipywidgets.Checkbox(True, description=one_line(log[0], 80), indent=False)
+                box.observe(self._update, "value")
+                self._uploads[box] = log
+        self._listed.children = list(self._uploads)
+        # A used one would keep its files, and not notice the same name again.
+        run, used, clear = self._buttons.children
+        self._buttons.children = run, self._new_uploader(), clear
+        used.close()
+        self._update()
 
-        run.on_click(update)
-        upload.observe(update, names="value")
-        clear.on_click(reset)
-        return [text, ipywidgets.HBox([run, upload, clear]), result]
+    def _update(self, _: Any = None) -> None:
+        logs = [log for box, log in self._uploads.items() if box.value]
+        pasted = self._text.value.encode(errors="replace")
+        # Lines that were pasted from an uploaded log would count twice, as a second rank of the same number.
+        is_new = not any(pasted.strip() in content.replace(b"\r\n", b"\n") for _, content in logs)
+        if pasted.strip() and is_new:
+            logs.append(("pasted", pasted))
+        with errors_shown_in(self._result):
+            if not logs:
+                raise HanglabError("There is nothing to explain yet. Paste a log, or upload one.")
+            show(self._result, aside("Reading..."))
+            show(self._result, report_view(self._explain(logs)).html)
 
-    static = "To diagnose a log, run `hanglab.explain(path)` or `hanglab.explain(text=...)` in a cell."
-    return Control(build, View(aside(prose(static)), static))
+    def _clear(self, _: Any) -> None:
+        self._text.value, self._listed.children, self._uploads = "", (), {}
+        show(self._result, self._note)

@@ -118,7 +118,7 @@ def _state_of(worker: Worker, waits: tuple[Wait, ...], suspect: bool) -> RankSta
         return RankState(worker, "plain", "suspended", _own_frame(worker.stack), (), (), suspect)
     blocked_in = _blocked_in(worker, waits)
     if not blocked_in:
-        state = "running" if worker.ended is None else phrases.fate(worker)
+        state = "not waiting for another rank" if worker.ended is None else phrases.fate(worker)
         return RankState(worker, fate_tone(worker), state, _own_frame(worker.stack), (), (), suspect)
     call = blocked_in[0]
     stack = next((thread.stack for thread in worker.threads if thread.state == "waiting"), ())

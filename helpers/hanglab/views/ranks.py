@@ -103,7 +103,7 @@ def _missing(shown: Sequence[Fold], left_out: Sequence[int]) -> str:
 
 
 def _output_pattern(one: RankState) -> Hashable:
-    """Output that differs only in its numbers counts as alike."""
+    """Ranks whose output ends in the same words are folded, whatever its numbers."""
     return tuple(re.sub(r"[\d.]+", "0", text[-500:]) for text in (one.worker.stdout, one.worker.stderr))
 
 
@@ -127,7 +127,10 @@ def _output_html(ranks: Fold) -> Html:
     stdout, stderr = worker.stdout.strip(), worker.stderr.strip()
     if not stdout and not stderr:
         return aside("Printed nothing.")
-    whose = aside(f"Output of rank {worker.rank}; the others' is alike.") if len(ranks.members) > 1 else None
+    whose = aside(_whose(ranks)) if len(ranks.members) > 1 else None
+    others = fold(
+        tag("span", "each rank's last line", cls="quiet"), _printed(_last_lines(ranks)), is_open=True
+    )
     lines = stderr.count("\n") + 1
     short = lines <= _SHORT_OUTPUT
     errors = fold(
@@ -135,7 +138,26 @@ def _output_html(ranks: Fold) -> Html:
     )
     # A long traceback is folded, but the line that says what went wrong stays in sight.
     last_words = None if short else _printed(_last_words(worker))
-    return join(whose, _printed(worker.stdout) if stdout else None, [last_words, errors] if stderr else None)
+    shown = _printed(worker.stdout) if stdout else None, [last_words, errors] if stderr else None
+    return join(whose, shown, others if _last_lines(ranks) else None)
+
+
+def _whose(ranks: Fold) -> str:
+    outputs = {(one.worker.stdout, one.worker.stderr) for one in ranks.members}
+    if len(outputs) == 1:
+        return "All these ranks printed the same."
+    return f"This is rank {ranks.first.worker.rank}'s output. The others' is not the same."
+
+
+def _last_lines(ranks: Fold) -> str:
+    """Where the folded ranks' last lines differ, as they do when their numbers are results."""
+    alike: dict[str, list[int]] = {}
+    for one in ranks.members:
+        last = (one.worker.stdout.strip() or one.worker.stderr.strip()).rpartition("\n")[2]
+        alike.setdefault(one_line(last, 200), []).append(one.worker.rank)
+    # The odd ones first, since a long list is clipped.
+    ordered = sorted(alike.items(), key=lambda item: len(item[1]))
+    return "\n".join(f"{phrases.ranks(who)}: {line}" for line, who in ordered) if len(alike) > 1 else ""
 
 
 def _last_words(worker: Worker) -> str:
@@ -186,4 +208,9 @@ def _text(ranks: Fold, state: str, line: str = "") -> str:
     worker = ranks.first.worker
     printed = [clip(text, _MOST_TEXT_LINES) for text in (worker.stdout, worker.stderr) if text.strip()]
     output = textwrap.indent("\n".join(printed), "  | ")
-    return "\n".join(filter(None, [f"{ranks.name}: {state}", line and f"  {line}", output]))
+    others = (
+        _last_lines(ranks)
+        and f"  {_whose(ranks)} The last lines:\n{clip(_last_lines(ranks), _MOST_TEXT_LINES)}"
+    )
+    parts = [f"{ranks.name}: {state}", line and f"  {line}", output, others.replace("\n", "\n  | ")]
+    return "\n".join(filter(None, parts))

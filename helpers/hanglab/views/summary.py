@@ -43,7 +43,7 @@ def meaning(report: Report) -> str:
     if report.outcome in ("timeout", "unknown") and report.evidence.stop_reason is None:
         return "The job was still running when this was read."
     if report.outcome == "wrong" and report.findings[0].cause in OF_VALUES:
-        return "Every rank exited 0, but the weights went wrong."
+        return "Every rank exited 0, but the results are wrong."
     if report.outcome == "ok" and any(job.outcome == "crash" for job in report.jobs):
         return "The command finished, after a failure that it got over."
     return _OUTCOMES[report.outcome][1]
@@ -82,7 +82,10 @@ def banner(tone: Tone, word: str, *children: Content) -> Html:
     return tag("div", tag("b", f"{SYMBOLS[tone]} {word}", cls="toned"), " ", *children, cls=f"banner {tone}")
 
 
-def outcome_html(report: Report) -> Html:
+def outcome_html(report: Report, caveat: str | None = None) -> Html:
+    """`caveat` is a lesson's reason why a run that ended well is no fix."""
+    if caveat:
+        return banner("warn", f"{report.outcome}, but not a fix", prose(caveat), aside(basis(report)))
     tone = outcome_tone(report.outcome)
     return banner(tone, report.outcome, meaning(report), aside(basis(report)))
 

@@ -101,6 +101,7 @@ def _svg(labels: Sequence[str], rows: Sequence[_Row]) -> Html:
     svg = written.getvalue()
     # Its style sheet would apply to the whole page.
     svg = re.sub(r"<(style|metadata)\b.*?</\1>", "", svg[svg.index("<svg") :], flags=re.DOTALL)
+    svg = svg.replace("<svg", '<svg role="img" aria-label="A heat map of the values in the table below"', 1)
     return Html(svg.replace(f": {_INK}", ": currentColor"))
 
 

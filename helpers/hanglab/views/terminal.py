@@ -21,7 +21,7 @@ from hanglab.views.text import clean, clip, count, one_line
 
 _COLOURS: dict[Tone, str] = {"good": "green", "busy": "blue", "warn": "yellow", "bad": "red", "plain": "none"}
 _LABEL_WIDTH = len("Likely cause")
-_MOST_EVIDENCE = 6
+_MOST_EVIDENCE = 7
 _MOST_FOLDS = 6
 _MOST_LATER_FINDINGS = 3
 
@@ -97,7 +97,7 @@ def _add_finding(sheet: _Sheet, finding: Finding, position: int, evidence: Evide
     sheet.add("Source", *_source_lines(finding, evidence))
     sheet.add("Evidence", *(f"- {clip(line, 6)}" for line in finding.evidence[:_MOST_EVIDENCE]))
     if len(finding.evidence) > _MOST_EVIDENCE:
-        sheet.add("", f"  {len(finding.evidence) - _MOST_EVIDENCE:,} more: see --json or --html.")
+        sheet.add("", "  The rest is in --json and --html.")
     if finding.fix:
         sheet.add("Fix", finding.fix, style="bold green")
     if finding.lab:

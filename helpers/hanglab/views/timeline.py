@@ -61,7 +61,7 @@ def _context(call: Call) -> list[str]:
         *phrases.particulars(site),
         f"as group #{op.group.name}" if op.kind == "new_group" and op.group.is_counted else None,
         None if own_group else f"on {phrases.group(op.group)}",
-        f"step {call.step}"
+        phrases.step_of(call)
         if call.step and site.via in (Via.DDP_BACKWARD, Via.FSDP2, Via.FSDP, Via.PIPELINE)
         else None,
     ]
@@ -84,7 +84,7 @@ def _is_missed(lane: Fold, row: Row) -> bool:
 
 
 def _lane_head(lane: Fold) -> Html:
-    shown_as = f"{len(lane.members):,} alike, drawn as rank {lane.first.worker.rank}"
+    shown_as = f"{len(lane.members):,} ranks that behave alike; rank {lane.first.worker.rank} is drawn"
     return tag("th", name_html(lane), tag("div", shown_as, cls="quiet") if len(lane.members) > 1 else None)
 
 

@@ -1,11 +1,15 @@
 """A picture with a plain-text twin, and the frame that styles it."""
 
+import base64
+import hashlib
 import re
 from functools import cache
 from importlib.resources import files
 
 from hanglab.views.markup import Html, tag
 from hanglab.views.text import clean
+
+STATIC_EDITION_VARIABLE = "HANGLAB_STATIC_EDITION"  # set in the kernels whose outputs become pages
 
 
 class View:
@@ -28,6 +32,21 @@ def _style_sheet() -> Html:
     return Html(" ".join(re.sub(r"/\*.*?\*/", "", source, flags=re.DOTALL).split()))
 
 
+@cache
+def _script() -> str:
+    return files("hanglab.views").joinpath("replay.js").read_text(encoding="utf-8")
+
+
+def replay_script() -> Html:
+    return tag("script", Html(_script()))
+
+
+def content_policy() -> str:
+    """A page loads nothing, and runs no script but the replay's."""
+    digest = base64.b64encode(hashlib.sha256(_script().encode()).digest()).decode()
+    return f"default-src 'none'; style-src 'unsafe-inline'; img-src data:; script-src 'sha256-{digest}'"
+
+
 def framed(html: str) -> Html:
     """`html` with the style sheet. Each output carries its own, since any other may be cleared."""
     # The last two classes stop MathJax from typesetting a message that has dollar signs in it.
@@ -42,7 +61,7 @@ def page(title: str, html: str) -> str:
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta name="color-scheme" content="light dark">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<meta http-equiv="Content-Security-Policy" content="{content_policy()}">
 {tag("title", title)}
 </head>
 <body style="max-width: 64rem; margin: 2rem auto; padding: 0 1rem">

@@ -42,12 +42,11 @@ def _sentence(wait: Wait, alive: set[int]) -> str:
     call = wait.call
     group = "" if call.op.kind in CREATION_KINDS else f" on {phrases.group(call.op.group)}"
     place = f" at {phrases.place(call.site.frames)}" if call.site.frames else ""
-    whom = ""
-    if wait.waits_for:
-        any_of = "any of " if wait.any_of and len(wait.waits_for) > 1 else ""
-        whom = f" for {any_of}{phrases.ranks(wait.waits_for)},"
-    who = phrases.ranks(wait.ranks, *(("waited",) * 2 if alive.isdisjoint(wait.ranks) else ("waits", "wait")))
-    return phrases.sentence(f"{who}{whom} in {phrases.name(call)}{group}{place}.")
+    is_past = alive.isdisjoint(wait.ranks)
+    who = phrases.ranks(wait.ranks, *(("was", "were") if is_past else ("is", "are")))
+    any_of = "any of " if wait.any_of and len(wait.waits_for) > 1 else ""
+    whom = f", waiting for {any_of}{phrases.ranks(wait.waits_for)}" if wait.waits_for else ""
+    return phrases.sentence(f"{who} blocked in {phrases.name(call)}{group}{place}{whom}.")
 
 
 def _boxes(report: Report) -> tuple[list[Box], dict[int, int]]:
@@ -79,8 +78,9 @@ def _boxes(report: Report) -> tuple[list[Box], dict[int, int]]:
 def _box(fold: Fold) -> Box:
     first = fold.first
     # The wrapper of "all_reduce (inside DDP backward)" is too long for a box. The sentences name it.
-    call = next((call for call in first.blocked_in[:1] if call.site.via), None)
-    state = f"{SYMBOLS[first.tone]} {f'blocked in {call.op.kind}' if call else first.state}"
+    call = next((call for call in first.blocked_in[:1] if call.site.via or call.site.thread), None)
+    short = first.state.removesuffix(" for another rank")
+    state = f"{SYMBOLS[first.tone]} {f'blocked in {call.op.kind}' if call else short}"
     if first.suspect:
         return Box(f"{fold.name} (suspect)", state, first.place, f"{first.tone} suspect")
     return Box(fold.name, state, first.place, first.tone)

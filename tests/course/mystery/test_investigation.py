@@ -1,13 +1,15 @@
 """A learner's way through a case."""
 
 import json
+from types import SimpleNamespace
 
 import pytest
 
 import hanglab
 from hanglab import HanglabError
 from hanglab.course.catalog import INSTALLED
-from hanglab.course.learner.workspace import set_up
+from hanglab.course.learner.progress import Progress
+from hanglab.course.learner.workspace import reset, set_up
 from hanglab.course.mystery.case import draw_case
 from hanglab.teaching.overview import read_overview
 
@@ -113,7 +115,7 @@ def test_the_choices_are_the_same_for_every_case(open_case):
     assert one.evidence()._repr_mimebundle_() == other.evidence()._repr_mimebundle_()
 
 
-def test_the_widgets_fetch_on_a_click_and_take_one_answer(open_case):
+def test_the_widgets_fetch_on_a_click_and_let_one_answer_again(open_case):
     case = open_case(COPYING)
     buttons, shown = case.evidence().widget.children
     assert "train.py" not in shown.value
@@ -125,7 +127,36 @@ def test_the_widgets_fetch_on_a_click_and_take_one_answer(open_case):
     assert "both a rank and a cause" in reply.value and not button.disabled
     rank.value, cause.value = "0", "reduced-copy"
     button.click()
-    assert "✓ right" in reply.value and "lost-result" in reply.value and button.disabled
+    assert "✓ right" in reply.value and "lost-result" in reply.value
+    rank.value = "1"
+    button.click()
+    assert "not quite" in reply.value and "first answer" in reply.value
+
+
+def test_old_buttons_follow_a_new_seed(tmp_path, monkeypatch):
+    variables = {"case": hanglab.mystery(1, device="cpu", folder=tmp_path)}
+    monkeypatch.setattr("IPython.core.getipython.get_ipython", lambda: SimpleNamespace(user_ns=variables))
+    buttons, shown = variables["case"].evidence().widget.children
+    variables["other"] = hanglab.mystery(2, device="cpu", folder=tmp_path)
+    buttons.children[-1].click()
+    assert "Case 1:" in shown.value
+    variables["_3"], variables["case"] = variables["case"], variables["other"]
+    buttons.children[-1].click()
+    assert "Case 2:" in shown.value
+
+
+def test_a_case_shows_in_progress_once_it_has_run_and_reset_restores_it(tmp_path):
+    set_up(tmp_path)
+    case = hanglab.mystery(COPYING, device="cpu", folder=tmp_path / "mystery")
+    handed_out = case.file.read_text()
+    case.symptom()
+    assert list(Progress(tmp_path).read()) == [f"mystery-{COPYING}"]
+    case.file.write_text("my repair")
+
+    _, backup = reset(tmp_path, "mystery")
+
+    assert case.file.read_text() == handed_out
+    assert (backup / f"case-{COPYING}" / "train.py").read_text() == "my repair"
 
 
 def test_a_repair_unlike_the_known_one_passes(open_case):

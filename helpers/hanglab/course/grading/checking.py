@@ -109,7 +109,7 @@ def run_grader(
         run = runner.execute(replace(job, values=False))  # the reference judges the values here
         reports = _reports(Path(scratch), grader)
     under_ray = job.placement and job.placement.ray  # the function then runs once, in the driver
-    lines = complaints(run, reports, 1 if under_ray else exercise.launch.ranks)
+    lines = complaints(run, reports, 1 if under_ray else exercise.launch.ranks, exercise.settings.trials)
     if not lines and reports[0]["checks_calls"]:
         objection = _objection(grader, _learners_calls(run, snapshot))
         lines = [f"The values are right, but not the way they travelled. {objection}"] if objection else []

@@ -6,6 +6,7 @@ because the learner's code may have left the group in any state.
 """
 
 import copy
+import inspect
 import json
 import os
 import random
@@ -14,6 +15,7 @@ import sys
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import wraps
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NoReturn
@@ -23,6 +25,7 @@ import torch.distributed as dist
 
 # Loaded by path: importing hanglab would cost every rank time, and fails on a relative PYTHONPATH.
 difference = runpy.run_path(str(Path(__file__).with_name("compare.py")))["difference"]
+TRIAL_MARK = "# trial "
 
 
 class Driver:
@@ -48,6 +51,8 @@ class Driver:
             if self.request["init"]:
                 # A call that was left unmatched must show now, not pair up with one from the next trial.
                 dist.barrier()
+                if self._has_failed_by(trial):
+                    break
         if self.request["init"]:
             dist.destroy_process_group()
         self._tell(finished=True, checks_calls="check_calls" in grader)
@@ -62,11 +67,35 @@ class Driver:
             args = _moved(copy.deepcopy(tuple(inputs[self.rank])), self.device)
         # Ranks that shared a random stream would agree without communicating.
         _seed(random.SystemRandom().getrandbits(31))
+        self._tell(trial=trial, arguments="")
+        print(f"{TRIAL_MARK}{trial + 1}", flush=True)
         with self._no_exit():
-            got = grader["call"](function, *args) if "call" in grader else function(*args)
+            got = (
+                grader["call"](self._noting(function), *args)
+                if "call" in grader
+                else self._noting(function)(*args)
+            )
         problem = difference(got, expected[self.rank], self.request["tolerance"])
         if problem and "difference" not in self.report:
-            self._tell(difference=problem + self._recognise(got, inputs[self.rank], expected))
+            self._tell(
+                difference=problem + self._recognise(got, inputs[self.rank], expected), failed_in=trial
+            )
+
+    def _has_failed_by(self, trial: int) -> bool:
+        """Every rank has reported on this trial before the barrier, so all get the same answer."""
+        reports = (json.loads(file.read_bytes()) for file in self.report_file.parent.glob("report-*.json"))
+        return any(report.get("failed_in", trial + 1) <= trial for report in reports)
+
+    def _noting(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """The few arguments that tell one trial from another."""
+
+        @wraps(function)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            given = zip(inspect.signature(function).parameters, map(_in_brief, args), strict=False)
+            self._tell(arguments=", ".join(f"{name}={text}" for name, text in given if text))
+            return function(*args, **kwargs)
+
+        return call
 
     def _recognise(self, got: Any, own_inputs: Any, expected: Any) -> str:
         """A wrong tensor is often a right one in the wrong place, which says more than its values do."""
@@ -124,6 +153,12 @@ class Driver:
         partial = self.report_file.with_suffix(".partial")
         partial.write_text(json.dumps(self.report), encoding="utf-8")
         partial.replace(self.report_file)
+
+
+def _in_brief(value: Any) -> str | None:
+    if isinstance(value, dist.ProcessGroup):
+        return f"<ranks {', '.join(map(str, dist.get_process_group_ranks(value)))}>"
+    return f"{value:.6g}" if isinstance(value, float) else repr(value) if isinstance(value, int) else None
 
 
 def _seed(seed: int) -> None:

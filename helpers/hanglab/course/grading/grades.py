@@ -1,18 +1,22 @@
 """A grade, and the feedback that the grading job's reports and diagnosis add up to."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, Literal
 
+from hanglab.course.widgets.grade_banner import grade_view
 from hanglab.model import phrases
 from hanglab.model.evidence import Call
+from hanglab.views.text import clip
 
 if TYPE_CHECKING:
     from hanglab.jobs.results import Run
 
 Status = Literal["unattempted", "failed", "passed", "skipped"]
 DRIVER_NAME = "grade_driver.py"
+_TRIAL_MARK = re.compile(r"# trial \d+\n")  # as the driver prints it
 ENDINGS = {
     "hang": "The job hung.",
     "crash": "The job crashed.",
@@ -30,17 +34,30 @@ class Grade:
     feedback: str
     run: "Run | None" = field(default=None, compare=False)
 
+    @property
+    def printed(self) -> str:
+        """What the learner's code printed in each rank's last trial."""
+        last = (
+            {one.rank: _TRIAL_MARK.split(one.stdout)[-1].strip() for one in self.run.workers}
+            if self.run
+            else {}
+        )
+        lines = (
+            f"rank {rank}: {line}" for rank, text in last.items() for line in clip(text, 12).splitlines()
+        )
+        return "\n".join(lines)
+
     def __repr__(self) -> str:
-        return f"{self.status}: {self.feedback}"
+        return grade_view(self.status, self.feedback, self.printed).text
 
     def _repr_html_(self) -> str:
-        from hanglab.course.widgets.grade_banner import grade_view
-
-        return grade_view(self.status, self.feedback)._repr_html_()
+        return grade_view(self.status, self.feedback, self.printed)._repr_html_()
 
 
-def complaints(run: "Run", reports: Mapping[int, Mapping[str, Any]], world_size: int) -> list[str]:
-    """Everything that stands against an answer, one line each; nothing if it is right."""
+def complaints(
+    run: "Run", reports: Mapping[int, Mapping[str, Any]], world_size: int, trials: int
+) -> list[str]:
+    """What stands against an answer in the first trial that it fails, a line each; nothing if it is right."""
     refusals = [report["refusal"] for report in reports.values() if "refusal" in report]
     if refusals:
         return list(dict.fromkeys(refusals))
@@ -53,7 +70,21 @@ def complaints(run: "Run", reports: Mapping[int, Mapping[str, Any]], world_size:
     unfinished = [rank for rank in range(world_size) if not reports.get(rank, {}).get("finished")]
     if unfinished and not lines:
         lines.append(f"{phrases.sentence(phrases.ranks(unfinished))} ended without returning a result.")
-    return lines
+    return [*lines, *_which_trial(reports, trials)] if lines else []
+
+
+def _which_trial(reports: Mapping[int, Mapping[str, Any]], trials: int) -> list[str]:
+    begun = {rank: report for rank, report in sorted(reports.items()) if "trial" in report}
+    if not begun or trials == 1:
+        return []
+    # A rank whose last call paired with the grader's barrier may have gone on to the next trial.
+    trial = min(report.get("failed_in", report["trial"]) for report in begun.values())
+    given: dict[str, list[int]] = {}
+    for rank, report in begun.items():
+        if report["trial"] == trial and report["arguments"]:
+            given.setdefault(report["arguments"], []).append(rank)
+    told = "; ".join(f"{phrases.ranks(ranks)} got {arguments}" for arguments, ranks in given.items())
+    return [f"That was in trial {trial + 1} of {trials}{f', where {told}' if told else ''}."]
 
 
 def _diagnosis(run: "Run") -> list[str]:

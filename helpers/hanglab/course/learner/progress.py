@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from itertools import count
 from pathlib import Path
 
@@ -25,6 +25,7 @@ PROGRESS_FILE = "progress.json"
 # Not hidden, so that it survives being zipped, uploaded or copied with `cp *`.
 MANIFEST_FILE = "hanglab-manifest.json"
 LOCK_SECONDS = 10
+LONGEST_PAUSE = timedelta(minutes=30)  # of a learner who is still at work on the lab
 
 
 def is_learner_folder(folder: Path) -> bool:
@@ -120,6 +121,8 @@ class Progress:
                 if slug not in records and not begins:
                     return
                 record = records.setdefault(slug, LabRecord(started=now, updated=now))
+                if (pause := now - record.updated) > LONGEST_PAUSE:
+                    record.away += pause // timedelta(seconds=1)
                 record.updated = now
                 change(record)
                 write_atomically(self.file, dump_records(records).encode())

@@ -43,6 +43,7 @@ class LabRecord:
     solution_seen: bool = False
     failed_checks: NonNegativeInt = 0
     grade: GradeRecord | None = None
+    away: NonNegativeInt = 0  # seconds between `started` and `updated` that were spent in long breaks
 
 
 def content_hash(content: bytes) -> str:
@@ -56,6 +57,9 @@ def file_hash(file: Path) -> str:
 
 def dump_records(records: dict[str, LabRecord]) -> str:
     labs = {slug: asdict(record) for slug, record in records.items()}
+    for lab in labs.values():
+        if not lab["away"]:
+            del lab["away"]
     return json.dumps({"schema": SCHEMA, "labs": labs}, indent=2, default=datetime.isoformat) + "\n"
 
 

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from enum import StrEnum
 from pathlib import Path
 
@@ -21,6 +22,7 @@ class State(StrEnum):
     EDITED = "edited"  # passed, but the file has changed since
     SKIPPED = "skipped"  # the machine could not run the check
     UNVERIFIED = "unverified"  # a pass that regrading had no file to check
+    UNREADABLE = "unreadable"  # the progress file is damaged
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,7 @@ class Entry:
     state: State
     needs: tuple[str, ...]
     obstacle: str | None
+    updated: datetime | None = None  # when the learner last worked on it
 
 
 def state_of(record: LabRecord | None, root: Path | None) -> State:
@@ -58,8 +61,15 @@ def course_entries(root: Path | None) -> list[Entry]:
     specs += [catalog.find_lab(folder) for folder in others if split_name(folder.name)[1] not in installed]
     records = Progress(root).read() if root else {}
     return [
-        Entry(spec, state_of(records.get(spec.slug), root), _needs(spec), lab_obstacle(spec))
+        Entry(
+            spec,
+            state_of(records.get(spec.slug), root),
+            _needs(spec),
+            lab_obstacle(spec),
+            record.updated if record else None,
+        )
         for spec in specs
+        for record in [records.get(spec.slug)]
     ]
 
 
@@ -70,8 +80,12 @@ def other_notebooks() -> list[Path]:
 
 
 def next_lab(entries: Sequence[Entry]) -> Entry | None:
-    """The first lab that is not yet passed and that this machine can run."""
-    return next((entry for entry in entries if entry.state != State.PASSED and not entry.obstacle), None)
+    """From the lab that they touched last, the first that is not yet passed and that this machine can run."""
+    touched = [(entry.updated, place) for place, entry in enumerate(entries) if entry.updated]
+    _, last = max(touched, default=(None, 0))
+    # Whoever went past the first lab, an introduction, has no need of it until the rest are done.
+    onward = [*entries[last:], *entries[1:last], *entries[:1]]
+    return next((entry for entry in onward if entry.state != State.PASSED and not entry.obstacle), None)
 
 
 def lab_obstacle(spec: LabSpec, *, whole: bool = False) -> str | None:

@@ -62,11 +62,11 @@ FAULTS = {
         "hidden-collectives",
     ),
     "rank-only-collective": Fault(
-        "The script's own collective is under a test of the rank",
+        "The script's own collective is inside an `if` on the rank",
         "log",
         _STOPS,
         "Step {step} is the first to be logged, and only rank {rank} logs. `average` holds an `all_reduce`, "
-        "and is called under the test of the rank, so that rank makes one call more than the others.",
+        "and only that rank calls it, so it makes one call more than the others.",
         "rank-only-broadcast",
     ),
     "rank-raised": Fault(

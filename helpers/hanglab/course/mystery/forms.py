@@ -6,7 +6,7 @@ from functools import partial
 import ipywidgets
 
 from hanglab.views.control import Control, errors_shown_in, panel, show
-from hanglab.views.markup import aside, prose, tag
+from hanglab.views.markup import Html, aside, fold, join, prose, tag
 from hanglab.views.view import View
 
 _RANK_QUESTION = "Which rank first went wrong?"
@@ -40,11 +40,18 @@ def evidence_widget(questions: Mapping[str, str], fetch: Callable[[str], View]) 
     heading = "Ask for evidence in a cell:"
     listed = tag("ul", (tag("li", prose(line)) for line in lines))
     html = tag("div", tag("p", tag("b", heading)), listed, cls="box busy")
-    return Control(build, View(html, "\n".join([heading, *lines])))
+
+    def published() -> Html:
+        return join(fold(question, fetch(piece).html, cls="option") for piece, question in questions.items())
+
+    return Control(build, View(html, "\n".join([heading, *lines])), published)
 
 
 def answer_widget(
-    ranks: Mapping[str, str], causes: Mapping[str, str], on_answer: Callable[[str | None, str | None], View]
+    ranks: Mapping[str, str],
+    causes: Mapping[str, str],
+    on_answer: Callable[[str | None, str | None], View],
+    truth: Callable[[], str],
 ) -> Control:
     """Both map a name to its label. `on_answer` is given the names, None where nothing is chosen."""
 
@@ -61,11 +68,8 @@ def answer_widget(
         reply = panel()
 
         def answer(_: ipywidgets.Button) -> None:
-            if button.disabled:  # A second click can arrive before the browser has heard of the first.
-                return
             with errors_shown_in(reply):
                 show(reply, on_answer(rank.value, cause.value).html)
-                rank.disabled = cause.disabled = button.disabled = True
 
         button.on_click(answer)
         first, second = (panel(tag("p", tag("b", one))) for one in (_RANK_QUESTION, _CAUSE_QUESTION))
@@ -73,13 +77,17 @@ def answer_widget(
 
     rank_names = ", ".join(f"`{name}`" if name.isdigit() else f'`"{name}"`' for name in ranks)
     lines = [f'`"{name}"`: {label}' for name, label in causes.items()]
-    html = tag(
-        "div",
+    asked = join(
         tag("p", tag("b", _RANK_QUESTION), " ", prose(rank_names)),
         tag("p", tag("b", _CAUSE_QUESTION)),
         tag("ul", (tag("li", prose(line)) for line in lines)),
-        aside(prose(_WITHOUT_A_CLICK)),
-        cls="box busy",
     )
+
+    def published() -> Html:
+        return tag(
+            "div", asked, fold("Show the answer", tag("p", prose(truth())), cls="option"), cls="box busy"
+        )
+
+    html = tag("div", asked, aside(prose(_WITHOUT_A_CLICK)), cls="box busy")
     text = [f"{_RANK_QUESTION} {rank_names}", _CAUSE_QUESTION, *lines, _WITHOUT_A_CLICK]
-    return Control(build, View(html, "\n".join(text)))
+    return Control(build, View(html, "\n".join(text)), published)

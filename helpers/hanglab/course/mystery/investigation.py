@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,12 +20,14 @@ from hanglab.jobs.preflight import check_timeout
 from hanglab.jobs.results import Run
 from hanglab.model.errors import HanglabError, suggestion
 from hanglab.views.code import diff_view
+from hanglab.views.markup import aside, join
 from hanglab.views.view import View
 
 if TYPE_CHECKING:
     from hanglab.views.control import Control
 
 _ANSWER_FIRST = "Name the rank and the cause first, with `case.answer`: this would give them away."
+_latest: dict[Path, "Mystery"] = {}  # by the folder that holds the cases
 
 
 class Mystery:
@@ -42,6 +45,7 @@ class Mystery:
         self._answered = self._was_answered()
         self._runs: dict[tuple[bytes, ...], Run] = {}  # by the content of the case's files
         self._as_handed_out = tuple(case.files.values())
+        _latest[self._folder.parent] = self
         runner.warm_up()
 
     def __repr__(self) -> str:
@@ -71,7 +75,7 @@ class Mystery:
         if piece is None:
             from hanglab.course.mystery.forms import evidence_widget
 
-            return evidence_widget(clues.PIECES, self._clue)
+            return evidence_widget(clues.PIECES, lambda piece: self._clicked(lambda case: case._clue(piece)))
         if not isinstance(piece, str) or piece not in clues.PIECES:
             raise HanglabError(
                 f"There is no evidence called {piece!r}. {suggestion(str(piece), clues.PIECES)}"
@@ -83,7 +87,12 @@ class Mystery:
         if rank is None and cause is None:
             from hanglab.course.mystery.forms import answer_widget
 
-            return answer_widget(answers.RANK_CHOICES, answers.CAUSE_CHOICES, self._reveal)
+            return answer_widget(
+                answers.RANK_CHOICES,
+                answers.CAUSE_CHOICES,
+                lambda *given: self._clicked(lambda case: case._reveal(*given)),
+                self._truth,
+            )
         return self._reveal(rank, cause)
 
     def check(self, file: str | os.PathLike[str] | None = None) -> Grade:
@@ -105,6 +114,22 @@ class Mystery:
             self._progress.record_solution_seen(self._case.slug)
         return diff_view(SCRIPT_FILE, self._case.script, "a correct script", self._case.repaired)
 
+    def _clicked(self, ask: Callable[["Mystery"], View]) -> View:
+        """Buttons outlive a change of seed. They then serve the case that took this one's variable."""
+        from IPython.core.getipython import get_ipython
+
+        shell = get_ipython()
+        is_named = not shell or any(
+            one is self and name[0] != "_" for name, one in list(shell.user_ns.items())
+        )
+        case = self if is_named else _latest[self._folder.parent]
+        view = ask(case)
+        return View(join(aside(f"Case {case._case.seed}:"), view.html), view.text)
+
+    def _truth(self) -> str:
+        case = self._case
+        return f"{answers.judgement(case, case.rank, case.cause)} {case.story}"
+
     def _was_answered(self) -> bool:
         try:
             record = self._progress.read().get(self._case.slug) if self._progress else None
@@ -122,12 +147,13 @@ class Mystery:
         rank, cause = answers.read_answer(rank, cause)
         case, run = self._case, self._original_run()
         right = (rank, cause) == (case.rank, case.cause)
-        self._answered = True
+        is_first, self._answered = not self._answered, True
         if self._progress:
             self._progress.record_prediction(self._case.slug, f"{rank}/{cause}", right)
         diagnosis = run.diagnosis() if run.findings else None
         lab = FAULTS[case.cause].lab
-        return reveal_view(right, answers.judgement(case, rank, cause), case.story, lab, diagnosis)
+        view = reveal_view(right, answers.judgement(case, rank, cause), case.story, lab, diagnosis)
+        return view if is_first else with_remark(view, "Your first answer to this case is the one on record.")
 
     def _content(self) -> tuple[bytes, ...]:
         return tuple(files.read(self._folder / name) for name in self._case.files)
@@ -136,13 +162,16 @@ class Mystery:
         if self._content() == self._as_handed_out:
             return view
         return with_remark(
-            view, f"The files in {self._folder.name} have been edited. To start afresh, rename that folder."
+            view,
+            f"The files in {self._folder.name} have been edited. To start afresh, run hanglab reset mystery.",
         )
 
     def _current_run(self) -> Run:
         content = self._content()
         if content not in self._runs:
             self._runs[content] = self._execute(self._folder)
+            if self._progress:
+                self._progress.record_run(self._case.slug, SCRIPT_FILE, self._runs[content].outcome)
         return self._runs[content]
 
     def _original_run(self) -> Run:

@@ -12,21 +12,24 @@ class Look(NamedTuple):
     label: str
     tone: str
     colour: str
+    symbol: str
 
 
 STATES = {
-    State.NOT_STARTED: Look("not started", "plain", "dim"),
-    State.STARTED: Look("started", "busy", "blue"),
-    State.FAILED: Look("check failed", "bad", "red"),
-    State.PASSED: Look("passed", "good", "green"),
-    State.EDITED: Look("edited since pass", "warn", "yellow"),
-    State.SKIPPED: Look("check skipped", "warn", "yellow"),
-    State.UNVERIFIED: Look("unverified", "warn", "yellow"),
+    State.NOT_STARTED: Look("not started", "plain", "dim", "·"),
+    State.STARTED: Look("started", "busy", "blue", "►"),
+    State.FAILED: Look("check failed", "bad", "red", "✗"),
+    State.PASSED: Look("passed", "good", "green", "✓"),
+    State.EDITED: Look("edited since pass", "warn", "yellow", "✎"),
+    State.SKIPPED: Look("check skipped", "plain", "yellow", "○"),
+    State.UNVERIFIED: Look("unverified", "warn", "yellow", "?"),
+    State.UNREADABLE: Look("unreadable", "bad", "red", "!"),
 }
 
 
 def state_chip(state: State) -> Html:
-    return chip(STATES[state].label, STATES[state].tone)
+    look = STATES[state]
+    return chip(f"{look.symbol} {look.label}", look.tone)
 
 
 def state_text(state: State) -> Text:

@@ -64,6 +64,14 @@ def _next_step(entries: Sequence[Entry], recorded: bool) -> Html:
         return aside(prose(_NOT_RECORDED))
     upcoming = next_lab(entries)
     step = join("Next: ", _link(upcoming)) if upcoming else "That is every lab that this machine can run."
+    if entries[1:] and not any(entry.updated for entry in entries):
+        step = join(
+            "Begin with ",
+            _link(entries[0]),
+            ". If you know ranks and collectives, go straight to ",
+            _link(entries[1]),
+            ".",
+        )
     return tag(
         "div", tag("b", f"{_tally(entries)}."), " ", step, cls=f"banner {'busy' if upcoming else 'good'}"
     )

@@ -5,12 +5,19 @@ from collections.abc import Callable
 import ipywidgets
 
 from hanglab.views.control import Control, errors_shown_in, panel, show
-from hanglab.views.markup import Html, aside, prose, tag
+from hanglab.views.markup import Html, aside, fold, prose, tag
 from hanglab.views.view import View
 
 
-def hints_widget(count: int, reveal: Callable[[int], str]) -> Control:
+def hints_widget(count: int, reveal: Callable[[int], str], solution: Callable[[], View]) -> Control:
     """`reveal` is given the number of a hint, from 1, only when the learner asks for it."""
+
+    def published() -> Html:
+        rest = fold("Show a solution", solution().html, cls="option")
+        for number in range(count, 0, -1):
+            hint = tag("p", prose(reveal(number)), cls="lines")
+            rest = fold(f"Show hint {number} of {count}", hint, rest, cls="option")
+        return rest
 
     def build() -> list[ipywidgets.Widget]:
         shown: list[Html] = []
@@ -39,4 +46,4 @@ def hints_widget(count: int, reveal: Callable[[int], str]) -> Control:
         return [hints, button, problem]
 
     text = f"Stuck? Each `lab.hint()` in a cell shows the next hint, of {count}."
-    return Control(build, View(aside(prose(text)), text))
+    return Control(build, View(aside(prose(text)), text), published)

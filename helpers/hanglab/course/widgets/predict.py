@@ -1,44 +1,57 @@
 """Asks for a prediction before the job runs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
-from string import ascii_lowercase
 
 import ipywidgets
 
+from hanglab.course.lab_file import Prediction
+from hanglab.course.widgets.grade_banner import feedback_view
 from hanglab.views.control import Control, errors_shown_in, panel, show
-from hanglab.views.markup import aside, join, prose, tag
+from hanglab.views.markup import Html, aside, fold, prose, tag
 from hanglab.views.text import one_line
 from hanglab.views.view import View
 
 _WITHOUT_A_CLICK = 'Answer in a cell with `lab.predict("a")`, or another letter.'
 
 
-def predict_widget(question: str, choices: Sequence[str], on_answer: Callable[[int], str]) -> Control:
-    """`on_answer` is given the index of the choice, once, and returns the feedback."""
-    heading = tag("p", tag("b", "Predict: "), prose(question), cls="claim")
-    lettered = [f"{letter})  {choice}" for letter, choice in zip(ascii_lowercase, choices, strict=False)]
+def predict_widget(prediction: Prediction, record: Callable[[str], None]) -> Control:
+    """`record` is given the letter of the choice, once."""
+    heading = tag("p", tag("b", "Predict: "), prose(prediction.question), cls="claim")
+    choices = prediction.by_letter
+    lettered = {letter: f"{letter})  {choice.text}" for letter, choice in choices.items()}
 
     def build() -> list[ipywidgets.Widget]:
-        buttons = [
-            ipywidgets.Button(description=one_line(choice).replace("`", "")).add_class("choice")
-            for choice in lettered
-        ]
+        buttons = {
+            letter: ipywidgets.Button(description=one_line(text).replace("`", "")).add_class("choice")
+            for letter, text in lettered.items()
+        }
         feedback = panel()
 
-        def answer(index: int, chosen: ipywidgets.Button) -> None:
+        def answer(letter: str, chosen: ipywidgets.Button) -> None:
             if chosen.disabled:  # A second click can arrive before the browser has heard of the first.
                 return
             with errors_shown_in(feedback):
-                show(feedback, tag("div", tag("p", prose(on_answer(index)), cls="lines"), cls="box busy"))
-                chosen.add_class("chosen").description += "  (your answer)"
-                for button in buttons:
+                record(letter)
+                show(feedback, feedback_view(choices[letter]).html)
+                chosen.add_class("chosen").add_class("right" if choices[letter].correct else "wrong")
+                chosen.description += "  (your answer)"
+                for button in buttons.values():
                     button.disabled = True
 
-        for index, button in enumerate(buttons):
-            button.on_click(partial(answer, index))
-        return [panel(heading), *buttons, feedback]
+        for letter, button in buttons.items():
+            button.on_click(partial(answer, letter))
+        return [panel(heading), *buttons.values(), feedback]
 
-    listed = (tag("p", prose(choice)) for choice in lettered)
-    html = join(tag("div", heading, listed, aside(prose(_WITHOUT_A_CLICK)), cls="box busy"))
-    return Control(build, View(html, "\n".join([f"Predict: {question}", *lettered, _WITHOUT_A_CLICK])))
+    def published() -> Html:
+        options = (
+            fold(prose(lettered[at]), feedback_view(one).html, cls="option") for at, one in choices.items()
+        )
+        return tag(
+            "div", heading, options, aside("Choose an answer to see whether it is right."), cls="box busy"
+        )
+
+    listed = (tag("p", prose(text)) for text in lettered.values())
+    html = tag("div", heading, listed, aside(prose(_WITHOUT_A_CLICK)), cls="box busy")
+    text = "\n".join([f"Predict: {prediction.question}", *lettered.values(), _WITHOUT_A_CLICK])
+    return Control(build, View(html, text), published)
