@@ -13,6 +13,8 @@ from hanglab.course import catalog, lab_hosts
 from hanglab.course.learner.states import lab_obstacle
 from hanglab.teaching.execution import Notebook
 from hanglab.teaching.notebooks import notebooks_of
+from hanglab.teaching.site_check import site_problems
+from hanglab.teaching.site_text import for_readers
 from support.classroom import LAB, command
 from support.scenes import Parsed
 
@@ -62,6 +64,9 @@ def test_one_failed_lab_does_not_hide_the_rest(tmp_path, capsys, monkeypatch):
     assert not list(labs.rglob("litter"))
     check_site(out)
 
+    assert command(capsys, "verify", labs / "2-passes", "--notebooks", out, "--device", "cpu").status == 0
+    check_site(out)
+
 
 def check_site(out):
     contents = Parsed((out / "index.html").read_text())
@@ -108,3 +113,29 @@ def test_the_whole_course_includes_the_notebooks_that_are_not_labs(whole_course)
     every = set(catalog.INSTALLED.glob("*.ipynb")) | set(catalog.INSTALLED.glob("[!.]*/*.ipynb"))
     wanted = every if whole_course else {catalog.INSTALLED / LAB / "lab.ipynb"}
     assert {notebook.file for notebook in notebooks_of(specs)} == wanted
+
+
+def test_the_site_check_finds_broken_links_and_missing_alt_text(tmp_path):
+    (tmp_path / "pages").mkdir()
+    (tmp_path / "index.html").write_text(
+        '<a href="pages/a.html#top">a</a> <a href="https://example.org/x">b</a>'
+    )
+    (tmp_path / "pages/a.html").write_text('<p id="top"><a href="../index.html"></a><img alt="A plot">')
+    (tmp_path / "pages/b.html").write_text('<a href="a.html#end"></a><a href="c.html"></a><svg></svg>')
+    assert site_problems(tmp_path) == {
+        "b": ["a picture with no alt text", "a broken link to a.html#end", "a broken link to c.html"]
+    }
+
+
+@pytest.mark.parametrize("notebook", notebooks_of(catalog.installed_labs()), ids=lambda one: one.name)
+def test_a_page_says_nothing_that_needs_a_kernel(notebook):
+    cells = nbformat.read(notebook.file, 4).cells
+    headings = [
+        line
+        for cell in cells
+        if cell.cell_type == "markdown"
+        for line in re.findall("^#.*", cell.source, re.M)
+    ]
+    text = "\n".join(cell.source for cell in for_readers(cells))
+    assert not re.search(r"Shift\+Enter|without a click|^Next: |^device = |lab\.hint\(\)", text, re.M)
+    assert [heading for heading in headings if heading not in text] == []

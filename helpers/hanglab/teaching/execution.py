@@ -13,6 +13,7 @@ from hanglab.course.jupyter import path_with_own_programs
 from hanglab.course.lab_file import DEFAULT_TIMEOUT
 from hanglab.course.learner.states import launches
 from hanglab.course.spec import LabSpec
+from hanglab.views.view import STATIC_EDITION_VARIABLE
 
 JOBS_IN_A_CELL = 4
 KERNEL_START_SECONDS = 120
@@ -29,7 +30,9 @@ class Notebook:
     def cell_limit(self, timeout: float | None) -> int:
         """Long enough that a job which overruns is stopped, and explained, by its own limit first."""
         limits = [launch.timeout for launch in launches(self.spec)] if self.spec else [DEFAULT_TIMEOUT]
-        return round(JOBS_IN_A_CELL * (timeout or max(limits))) + 30
+        # The playground's cell records a run of each of its versions.
+        jobs = max(JOBS_IN_A_CELL, len(self.spec.variants) if self.spec else 0)
+        return round(jobs * (timeout or max(limits))) + 30
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,7 @@ def execute_notebook(
     *,
     cell_limit: int,
     on_cell: Callable[[], None] = lambda: None,
+    is_published: bool = False,
 ) -> NotebookResult:
     """Write the notebook with its outputs to `executed`, as far as it gets."""
     import papermill
@@ -78,7 +82,7 @@ def execute_notebook(
                 parameters=dict(parameters),
                 cwd=folder,
                 kernel_name="python3",
-                kernel_manager_class=_own_kernel(scratch),
+                kernel_manager_class=_own_kernel(scratch, is_published),
                 progress_bar=False,
                 start_timeout=KERNEL_START_SECONDS,
                 execution_timeout=cell_limit,
@@ -105,7 +109,7 @@ def _copy_for_running(notebook: Notebook, folder: Path) -> None:
             shutil.copyfile(file, copy)
 
 
-def _own_kernel(scratch: Path) -> type:
+def _own_kernel(scratch: Path, is_published: bool) -> type:
     from jupyter_client.kernelspec import KernelSpecManager
     from jupyter_client.manager import AsyncKernelManager
 
@@ -119,6 +123,7 @@ def _own_kernel(scratch: Path) -> type:
             )
             assert self.kernel_spec
             self.kernel_spec.env["PATH"] = path_with_own_programs()
+            self.kernel_spec.env[STATIC_EDITION_VARIABLE] = "1" * is_published
 
     return OwnKernel
 

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from hanglab.model.errors import HanglabError, require
 from hanglab.teaching.execution import Notebook, NotebookResult, execute_notebook
 from hanglab.teaching.junit import junit_xml
 from hanglab.teaching.site import write_site
+from hanglab.teaching.site_check import site_problems
 
 __all__ = ["NotebookResult", "notebooks_of", "verify_notebooks"]
 
@@ -47,11 +49,21 @@ def verify_notebooks(
         for stale in (out / "junit.xml", *executed.values()):
             stale.unlink(missing_ok=True)
         results = _execute_all(executed, device, timeout, no_skips)
+        write_site(out, results, device)
+        problems = site_problems(out)
+        results = [_with_page_checked(one, problems.get(one.name)) for one in results]
         (out / "junit.xml").write_bytes(junit_xml(results))
-        write_site(out, results, executed, device)
     except OSError as error:
         raise HanglabError(f"Can't write the notebooks to {out}: {error}. Choose another folder.") from None
     return results
+
+
+def _with_page_checked(result: NotebookResult, problems: list[str] | None) -> NotebookResult:
+    if result.status != "passed" or not problems:
+        return result
+    return replace(
+        result, status="failed", message=f"its page has {problems[0]}", traceback="\n".join(problems)
+    )
 
 
 def _execute_all(
@@ -81,7 +93,11 @@ def _execute_all(
             else:
                 cells = bars.add_task(notebook.name, total=_cell_count(notebook.file))
                 limit, tick = notebook.cell_limit(timeout), partial(bars.advance, cells)
-                results.append(execute_notebook(notebook, file, parameters, cell_limit=limit, on_cell=tick))
+                results.append(
+                    execute_notebook(
+                        notebook, file, parameters, cell_limit=limit, on_cell=tick, is_published=True
+                    )
+                )
                 bars.remove_task(cells)
             bars.advance(overall)
     return results
