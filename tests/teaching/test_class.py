@@ -2,6 +2,7 @@ import csv
 import json
 import shutil
 import time
+import zipfile
 from datetime import timedelta
 
 import pytest
@@ -84,7 +85,7 @@ def test_hand_ins_are_named_by_what_tells_them_apart(tmp_path):
         hand_in(tmp_path / name)
     hand_in(tmp_path / "y/labs/progress.json")
     hand_in(tmp_path / "__MACOSX/b/progress.json")
-    hand_in(tmp_path / "b/settings.json")
+    (tmp_path / "b/settings.json").write_text("{}")
     overview = read_overview([tmp_path, tmp_path / "b/progress.json"])
     assert [one.name for one in overview.learners] == ["am/c", "b", "pm/c", "x/labs", "y/labs", "zoé"]
 
@@ -168,6 +169,8 @@ def test_regrading_believes_the_code_and_not_the_claim(room, tmp_path, capsys):
         "lone": ("passed", "unverified"),
     }
     assert f"behind, {LAB}: was passed, now check failed." in printed
+    assert f"idle, {LAB}: was not started, now passed." in printed
+    assert "Exercises regraded, which changed" in printed
     assert Progress(behind).file.read_bytes() == before
     assert "runs their code" in " ".join(command(capsys, "class", "--help").out.replace("│", "").split())
 
@@ -210,3 +213,70 @@ def test_the_widget_follows_the_room(room):
         assert "3 learners, 2 stuck" in picture.value
     finally:
         switch.value = False
+
+
+def test_every_file_is_counted_or_named(tmp_path, capsys):
+    room = tmp_path / "room"
+    for name in ("ada/ada.json", "monday/bo.json", "monday/cy/progress.json"):
+        hand_in(room / name)
+    solve(learner(tmp_path / "home" / "hanglab-labs").root)
+    Progress(tmp_path / "home" / "hanglab-labs").record_hint(SLUG, 1)
+    shutil.make_archive(room / "di" / "hanglab-labs", "zip", tmp_path / "home")
+    with zipfile.ZipFile(room / "export.zip", "w") as export:
+        export.write(VERSION_1, "ed/progress.json")
+        export.write(VERSION_1, "../../flo.json")
+        export.writestr("gil/hanglab-labs.zip", "")
+    others = ["monday/essay.pdf", "monday/hal.tar.gz", "ada/settings.json", "a/b/c/d/deep/progress.json"]
+    for name in others:
+        (room / name).parent.mkdir(parents=True, exist_ok=True)
+        (room / name).write_text("{}")
+    as_json(capsys, tmp_path, room)
+    shutil.copy(tmp_path / "class.json", room)
+
+    overview, printed = as_json(capsys, tmp_path, room)
+
+    assert [one["name"] for one in overview["learners"]] == ["ada", "bo", "cy", "di", "ed", "flo"]
+    assert overview["learners"][3]["labs"][SLUG]["hints"] == 1
+    assert overview["learners"][3]["path"].endswith("di/hanglab-labs.zip/hanglab-labs")
+    for named in ("essay.pdf", "hal.tar.gz", "settings.json", "down: deep", "gil/hanglab-labs.zip"):
+        assert named in printed
+    assert "class.json is the output of `hanglab class`" in printed
+    assert not list(tmp_path.rglob("flo.json"))
+
+
+def test_a_damaged_hand_in_is_unreadable_in_the_csv(room, tmp_path, capsys):
+    (room / "ahead/hanglab-labs/progress.json").write_text("{")
+    (room / "cut.json").write_bytes(VERSION_1.read_bytes()[:99])
+    output = command(capsys, "class", room, "--csv", tmp_path / "c.csv")
+    with (tmp_path / "c.csv").open(encoding="utf-8-sig", newline="") as file:
+        states = {row["learner"]: row["state"] for row in csv.DictReader(file)}
+    assert states == {"ahead": "unreadable", "behind": "started", "idle": "not-started", "cut": "unreadable"}
+    assert "2 hand-ins could not be read" in output.out
+
+
+@pytest.mark.parametrize("comes_back", [False, True])
+def test_a_learner_who_went_home_is_not_stuck(tmp_path, comes_back):
+    progress = learner(tmp_path)
+    progress.record_run(SLUG, "broken", "hang")
+    records = progress.read()
+    records[SLUG].started -= timedelta(minutes=75 if comes_back else 1500)
+    records[SLUG].updated -= timedelta(minutes=70 if comes_back else 1440)
+    progress.file.write_text(dump_records(records))
+    if comes_back:
+        progress.record_run(SLUG, "fixed", "ok")
+    overview = read_overview([tmp_path])
+    assert overview.why_stuck(overview.learners[0]) is None
+
+
+def test_the_grid_has_labs_and_mysteries_and_predictions_have_their_question(room, tmp_path, capsys):
+    Progress(room / "idle/hanglab-labs").record_run("mystery-7", "train.py", "hang")
+    printed = command(capsys, "class", room, "--html", tmp_path / "c.html").out
+    page = Parsed((tmp_path / "c.html").read_text())
+    assert [cell["title"] for cell in page.named("td") if "title" in cell] == [
+        *(f"{LAB}: passed", "mystery 7: not started"),
+        *(f"{LAB}: started", "mystery 7: not started"),
+        *(f"{LAB}: not started", "mystery 7: started"),
+    ]
+    question = find_lab(SLUG).prediction.question.replace("`", "")
+    assert question in page.text
+    assert question in " ".join(printed.replace("`", "").split())

@@ -8,6 +8,7 @@ from rich.table import Table
 
 from hanglab.course.learner.states import State
 from hanglab.course.widgets.cells import STATES, state_chip, state_text
+from hanglab.teaching.class_grid import grid_html, print_grid
 from hanglab.teaching.overview import LabSummary, Learner, Overview
 from hanglab.views.console import as_text, cell
 from hanglab.views.markup import Content, Html, aside, chip, fold, join, prose, table, tag
@@ -28,9 +29,10 @@ def class_view(overview: Overview) -> View:
             _basis(overview),
             cls=f"banner {'warn' if stuck else 'busy'}",
         ),
-        _notes_box("Regrading disagrees with the progress file", list(_disputes(overview))),
-        _notes_box("Not read", overview.problems),
+        _notes_box("What regrading changed", list(_changes(overview))),
+        _notes_box("Not counted", overview.problems),
         table(_head(headings), (_learner_row(overview, learner) for learner in _by_need(overview))),
+        grid_html(overview),
         table(
             _head(("Lab", "First predictions")),
             (_lab_row(overview, summary) for summary in overview.summaries()),
@@ -60,12 +62,18 @@ def print_class(console: Console, overview: Overview) -> None:
             facts = (overview.label(one.slug), one.begun, one.passed, one.stuck, one.hints, split)
             labs.add_row(*(cell(console, fact) for fact in facts))
         console.print()
+        print_grid(console, overview)
+        console.print()
         console.print(labs)
+        for one in (
+            one for one in summaries if any(one.predictions.values()) and overview.question(one.slug)
+        ):
+            console.print(cell(console, f"{overview.label(one.slug)} asks: {overview.question(one.slug)}"))
     stuck = [f"{one.name}: {why}." for one in overview.learners if (why := overview.why_stuck(one))]
     sections = {
         "Stuck": stuck,
-        "Regrading disagrees": list(_disputes(overview)),
-        "Not read": overview.problems,
+        "What regrading changed": list(_changes(overview)),
+        "Not counted": overview.problems,
     }
     for heading, lines in sections.items():
         if lines:
@@ -76,11 +84,18 @@ def print_class(console: Console, overview: Overview) -> None:
 
 def _headline(overview: Overview) -> str:
     stuck = sum(bool(overview.why_stuck(learner)) for learner in overview.learners)
-    return f"{count(len(overview.learners), 'learner')}, {stuck or 'none'} stuck."
+    damaged = len(overview.unreadable) + sum(bool(learner.problem) for learner in overview.learners)
+    trouble = f" {count(damaged, 'hand-in')} could not be read." if damaged else ""
+    return f"{count(len(overview.learners), 'learner')}, {stuck or 'none'} stuck.{trouble}"
 
 
 def _basis(overview: Overview) -> str:
-    source = "Exercises regraded" if overview.regraded else "From their own progress files"
+    changed = count(len(list(_changes(overview))), "result")
+    source = (
+        f"Exercises regraded, which changed {changed}"
+        if overview.regraded
+        else "From their own progress files"
+    )
     return f"{source}, {datetime.now():%Y-%m-%d %H:%M:%S}."
 
 
@@ -91,6 +106,8 @@ def _by_need(overview: Overview) -> list[Learner]:
 def _state(learner: Learner) -> State:
     if learner.current:
         return learner.labs[learner.current].state
+    if learner.problem:
+        return State.UNREADABLE
     return State.STARTED if learner.labs else State.NOT_STARTED
 
 
@@ -103,10 +120,10 @@ def _last_active(learner: Learner) -> str:
     return f"{minutes // 60} h ago" if minutes >= 120 else f"{minutes} min ago"
 
 
-def _disputes(overview: Overview) -> Iterator[str]:
+def _changes(overview: Overview) -> Iterator[str]:
     for learner in overview.learners:
         for slug, one in learner.labs.items():
-            if (one.claimed == State.PASSED) != (one.state == State.PASSED) or one.state == State.UNVERIFIED:
+            if one.claimed != one.state:
                 was, now = STATES[one.claimed].label, STATES[one.state].label
                 feedback = one_line(one.feedback, 300)
                 yield f"{learner.name}, {overview.label(slug)}: was {was}, now {now}. {feedback}"
@@ -127,7 +144,9 @@ def _head(headings: tuple[str, ...]) -> Html:
 def _notes_box(heading: str, lines: list[str]) -> Html | None:
     listed = tag("ul", (tag("li", line) for line in lines))
     return (
-        tag("div", fold(f"{heading}: {len(lines)}", listed, is_open=True), cls="box warn") if lines else None
+        tag("div", fold(f"{heading}: {len(lines)}", listed, is_open=len(lines) <= 12), cls="box warn")
+        if lines
+        else None
     )
 
 
@@ -148,7 +167,7 @@ def _lab_row(overview: Overview, summary: LabSummary) -> Html:
     people = f"{summary.begun} begun, {summary.passed} passed, {summary.stuck} stuck"
     helps = f"{count(summary.hints, 'hint')} taken, {summary.solutions_seen} saw the solution"
     lab = tag("div", tag("b", overview.label(summary.slug)), tag("p", people), aside(helps), cls="whole")
-    cells = [lab, _split(overview, summary)]
+    cells = [lab, join(tag("p", prose(overview.question(summary.slug))), _split(overview, summary))]
     return tag("tr", (tag("td", content) for content in cells))
 
 

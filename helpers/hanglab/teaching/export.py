@@ -24,6 +24,7 @@ def overview_json(overview: Overview) -> dict[str, Any]:
                 "path": str(learner.hand_in.path),
                 "current": learner.current,
                 "stuck": overview.why_stuck(learner),
+                "problem": learner.problem,
                 "labs": {slug: _facts(learner, slug) for slug in learner.labs},
             }
             for learner in overview.learners
@@ -46,16 +47,23 @@ def overview_json(overview: Overview) -> dict[str, Any]:
 
 
 def overview_csv(overview: Overview) -> str:
-    """A row for each lab that a learner has begun, and one for a learner who has begun none."""
+    """A row for each lab that a learner has begun, and one for a learner with none or with a damaged file."""
     text = io.StringIO()
     text.write("\ufeff")  # without it Excel reads accented names in a legacy code page
     writer = csv.DictWriter(text, COLUMNS, quoting=csv.QUOTE_NONNUMERIC)
     writer.writeheader()
+
+    def write(row: dict[str, Any]) -> None:
+        writer.writerow({key: _cell(value) for key, value in row.items()})
+
     for learner in overview.learners:
         stuck = {learner.current: overview.why_stuck(learner)}
         rows = [{"lab": slug, "stuck": stuck.get(slug), **_facts(learner, slug)} for slug in learner.labs]
+        rows += [{"state": State.UNREADABLE, "feedback": learner.problem}] if learner.problem else []
         for row in rows or [{"state": State.NOT_STARTED}]:
-            writer.writerow({key: _cell(value) for key, value in {"learner": learner.name, **row}.items()})
+            write({"learner": learner.name, **row})
+    for name, problem in overview.unreadable.items():
+        write({"learner": name, "state": State.UNREADABLE, "feedback": problem})
     return text.getvalue()
 
 

@@ -2,20 +2,23 @@
 
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
-from datetime import timedelta
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from hanglab.course.catalog import installed_labs
 from hanglab.course.lab_file import HINTS
+from hanglab.course.learner.progress import LONGEST_PAUSE
 from hanglab.course.learner.progress_file import LabRecord, load_records
 from hanglab.course.learner.states import State, state_of
+from hanglab.course.mystery.case import SLUG_PREFIX
 from hanglab.course.spec import LabSpec
 from hanglab.model.errors import HanglabError
 from hanglab.teaching.handins import HandIn, find_hand_ins
 
 STUCK_AFTER_FAILED_CHECKS = 3
 STUCK_AFTER_SHARE_OF_MINUTES = 1.5
+LONGEST_SITTING = 180  # minutes; more is a break that the progress file did not note
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,7 @@ class Learner:
     name: str
     hand_in: HandIn
     labs: dict[str, LabStatus]  # by slug; only those begun
+    problem: str | None = None  # why their progress file could not be read
 
     @property
     def records(self) -> dict[str, LabRecord]:
@@ -69,24 +73,37 @@ class Overview:
     specs: dict[str, LabSpec]
     problems: list[str]  # what could not be read
     regraded: bool = False
+    unreadable: dict[str, str] = field(default_factory=dict)  # files that were all of a hand-in: why, by name
 
     def label(self, slug: str) -> str:
-        return self.specs[slug].folder.name if slug in self.specs else slug
+        return (
+            self.specs[slug].folder.name if slug in self.specs else slug.replace(SLUG_PREFIX, "mystery ", 1)
+        )
 
     def why_stuck(self, learner: Learner) -> str | None:
         slug = learner.current
         if slug is None or learner.labs[slug].state not in (State.STARTED, State.FAILED):
             return None
         record = learner.records[slug]
-        minutes = (record.updated - record.started) // timedelta(minutes=1)
         reasons = []
         if record.failed_checks >= STUCK_AFTER_FAILED_CHECKS:
             reasons.append(f"{record.failed_checks} failed checks")
         if record.hints >= HINTS:
             reasons.append("every hint used")
-        if slug in self.specs and minutes > STUCK_AFTER_SHARE_OF_MINUTES * self.specs[slug].minutes:
+        minutes = (record.updated - record.started - timedelta(seconds=record.away)) // timedelta(minutes=1)
+        is_at_work = datetime.now(UTC) - record.updated <= LONGEST_PAUSE and minutes <= LONGEST_SITTING
+        if (
+            is_at_work
+            and slug in self.specs
+            and minutes > STUCK_AFTER_SHARE_OF_MINUTES * self.specs[slug].minutes
+        ):
             reasons.append(f"{minutes} minutes on a {self.specs[slug].minutes}-minute lab")
         return ", ".join(reasons) or None
+
+    def question(self, slug: str) -> str:
+        if slug in self.specs:
+            return self.specs[slug].prediction.question
+        return "Which rank first went wrong, and what is the cause?" if slug.startswith(SLUG_PREFIX) else ""
 
     def summaries(self) -> list[LabSummary]:
         """The labs that anyone has begun, in course order."""
@@ -118,19 +135,22 @@ def read_overview(paths: Sequence[Path]) -> Overview:
     """One unreadable hand-in is reported, and doesn't hide the rest."""
     hand_ins, problems = find_hand_ins(paths)
     specs = {spec.slug: spec for spec in installed_labs()}
-    learners = []
+    learners, unreadable = [], {}
     for name, hand_in in hand_ins.items():
+        problem = None
         try:
             records = load_records(hand_in.progress) if hand_in.progress else {}
         except HanglabError as error:
-            problems.append(str(error))
+            problem = str(error).replace(str(hand_in.root or hand_in.progress), str(hand_in.path))
+            problems.append(problem)
             if hand_in.root is None:
+                unreadable[name] = problem
                 continue
             records = {}  # their exercises can still be regraded
         states = {slug: state_of(records[slug], hand_in.root) for slug in _in_course_order(records, specs)}
         labs = {slug: LabStatus(state, records[slug], claimed=state) for slug, state in states.items()}
-        learners.append(Learner(name, hand_in, labs))
-    return Overview(learners, specs, problems)
+        learners.append(Learner(name, hand_in, labs, problem))
+    return Overview(learners, specs, problems, unreadable=unreadable)
 
 
 def _in_course_order(slugs: Collection[str], specs: dict[str, LabSpec]) -> list[str]:
