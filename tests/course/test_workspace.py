@@ -166,3 +166,9 @@ def test_the_course_map_links_every_lab_and_symptom_and_shows_progress(tmp_path,
     assert {link["href"] for link in page.named("a")} == {f"{spec.folder.name}/lab.ipynb" for spec in specs}
     assert all(symptom.replace("`", "") in page.text for spec in specs for symptom in spec.symptoms)
     assert f"1 of {len(specs)} lab" in page.text
+    assert "not started" in page.text
+
+
+def test_the_course_map_has_no_progress_column_where_none_is_recorded(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert "not started" not in Parsed(hanglab.course_map()._repr_html_()).text

@@ -5,7 +5,7 @@ from typing import Any
 
 _NEEDS_A_KERNEL = re.compile(
     r"Shift\+Enter|[Ww]ithout\s+(a\s+click|the\s+buttons?)|in\s+a\s+new\s+cell|Run All"
-    r"|[Rr]un\s+(the|this|that)\s+cell|This\s+cell\s+starts|grade\s+is\s+.unattempted"
+    r"|[Rr]un\s+(the|this|that)\s+cell|This\s+cell\s+starts|grade\s+is\s+.unattempted|^Try\s[^.]*\sranks\."
 )
 _CONTROL = re.compile(
     r"(lab\.(predict|hints|playground)|case\.(evidence|answer)|(import hanglab\s+)?hanglab\.course_map)\(\)"

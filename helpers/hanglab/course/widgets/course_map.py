@@ -21,7 +21,7 @@ def course_view(entries: Sequence[Entry], *, recorded: bool) -> View:
     """Links are relative to the folder that holds the labs."""
     html = join(
         _next_step(entries, recorded),
-        _map(entries),
+        _map(entries, recorded),
         tag("h2", "I have this symptom. Which lab?"),
         table(tag("tr", tag("th", "What you see"), tag("th", "Lab")), _symptom_rows(entries)),
     )
@@ -77,23 +77,24 @@ def _next_step(entries: Sequence[Entry], recorded: bool) -> Html:
     )
 
 
-def _map(entries: Sequence[Entry]) -> Html:
+def _map(entries: Sequence[Entry], recorded: bool) -> Html:
+    headings = ("Lab", "Minutes", "Ranks", "Progress")[: None if recorded else -1]
     rows = []
     for track in dict.fromkeys(entry.spec.track for entry in entries):
         members = [entry for entry in entries if entry.spec.track == track]
         total = f" {count(len(members), 'lab')}, {sum(entry.spec.minutes for entry in members)} minutes"
         name = tag("b", track[:1].upper() + track[1:], cls="heading")
-        rows.append(tag("tr", tag("td", name, tag("span", total, cls="quiet"), colspan=4)))
-        rows += map(_row, members)
-    return table(tag("tr", (tag("th", name) for name in ("Lab", "Minutes", "Ranks", "Progress"))), rows)
+        rows.append(tag("tr", tag("td", name, tag("span", total, cls="quiet"), colspan=len(headings))))
+        rows += (_row(entry, len(headings)) for entry in members)
+    return table(tag("tr", (tag("th", name) for name in headings)), rows)
 
 
-def _row(entry: Entry) -> Html:
+def _row(entry: Entry, columns: int) -> Html:
     obstacle = aside(prose(f"Not on this machine yet: it {entry.obstacle}.")) if entry.obstacle else None
     idle = entry.state == State.NOT_STARTED
     state = tag("span", STATES[entry.state].label, cls="quiet") if idle else state_chip(entry.state)
     cells: list[Content] = [(_link(entry), obstacle), str(entry.spec.minutes), str(entry.spec.ranks), state]
-    return tag("tr", (tag("td", content) for content in cells))
+    return tag("tr", (tag("td", content) for content in cells[:columns]))
 
 
 def _symptom_rows(entries: Sequence[Entry]) -> list[Html]:
