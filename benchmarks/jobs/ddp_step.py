@@ -17,4 +17,4 @@ def step() -> None:
     optimizer.step()
 
 
-compare(step, repeats=25, rounds=40)
+compare(step, repeats=10, rounds=250)

@@ -21,4 +21,4 @@ def step() -> None:
     optimizer.step()
 
 
-compare(step, repeats=1, rounds=25)
+compare(step, repeats=1, rounds=100)
