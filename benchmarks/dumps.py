@@ -8,6 +8,7 @@ import argparse
 import json
 import os
 import pickle
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -17,6 +18,8 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from support.recorder_dumps import Job
 
+EXPLAIN = [sys.executable, "-m", "hanglab", "explain"]
+ROUNDS = 5
 ENTRIES = 2000
 WIDTH = 8  # of a tensor-parallel group
 FRAMES = [{"name": f"level{depth}", "filename": "/job/train.py", "line": depth + 1} for depth in range(4)]
@@ -49,18 +52,22 @@ def main() -> int:
         "--compare-at", type=int, default=1024, help="ranks; torchfrtrace needs 7 MB for each"
     )
     compared = parser.parse_args().compare_at
-    ours = {}
-    for size in sorted({128, compared, 1024}):
-        with tempfile.TemporaryDirectory() as scratch:
-            folder, result = Path(scratch, "dumps"), Path(scratch, "result.json")
+    samples: dict[int, list[tuple[float, float]]] = {size: [] for size in sorted({128, compared, 1024})}
+    with tempfile.TemporaryDirectory() as scratch:
+        result = Path(scratch, "result.json")
+        folders = {size: Path(scratch, str(size)) for size in samples}
+        for size, folder in folders.items():
             folder.mkdir()
             write_dumps(folder, size)
-            ours[size] = cost(sys.executable, "-m", "hanglab", "explain", "--json", result, folder)
-            assert json.loads(result.read_text())["findings"][0]["ranks"] == [size - 1]
-            print(f"{size} ranks: {ours[size][0]:.1f} s, {ours[size][1]:.0f} MB", flush=True)
-            if size == compared:
-                theirs = cost(Path(sys.executable).with_name("torchfrtrace"), folder, "--prefix", "rank_")
-                print(f"torchfrtrace: {theirs[0]:.1f} s, {theirs[1]:.0f} MB", flush=True)
+        for _ in range(ROUNDS):  # in turns, so that drift in the machine hits every size alike
+            for size, folder in folders.items():
+                samples[size].append(cost(*EXPLAIN, "--json", result, folder))
+                assert json.loads(result.read_text())["findings"][0]["ranks"] == [size - 1]
+        theirs = cost(Path(sys.executable).with_name("torchfrtrace"), folders[compared], "--prefix", "rank_")
+    ours = {size: statistics.median_low(costs) for size, costs in samples.items()}
+    for size, (seconds, megabytes) in ours.items():
+        print(f"{size} ranks: {seconds:.1f} s, {megabytes:.0f} MB")
+    print(f"torchfrtrace, {compared} ranks: {theirs[0]:.1f} s, {theirs[1]:.0f} MB")
     speed, growth = theirs[0] / ours[compared][0], ours[1024][0] / ours[128][0]
     print(
         f"{speed:.1f}x as fast (target 5); 8 times the ranks take {growth:.1f}x (target 9.6); memory target "
