@@ -1,6 +1,6 @@
 """The engine's speed and size targets, each measured beside its baseline in one run.
 
-Usage: python benchmarks/engine.py [lab] [overhead] [call] [step] [values] [million] [many] [scale]
+Usage: python benchmarks/engine.py [lab] [overhead] [call] [step] [values] [million] [many] [attach] [scale]
 With no name it runs them all. It exits 1 if a target is missed. Use a machine that is otherwise idle.
 """
 
@@ -129,6 +129,24 @@ def many() -> Iterator[Figure]:
         )
 
 
+def attach() -> Iterator[Figure]:
+    job = subprocess.Popen(
+        [*TORCHRUN, "--nproc-per-node=8", JOBS / "one_skips.py"], stderr=subprocess.DEVNULL
+    )
+    command = [sys.executable, "-m", "hanglab", "attach", str(job.pid)]
+
+    def finds_the_hang() -> bool:
+        return subprocess.run(command, capture_output=True, timeout=60).stdout.startswith(b"HANG")
+
+    try:
+        assert any(time.sleep(2) or finds_the_hang() for _ in range(60)), "the job never hung"
+        (took,) = in_turns(5, lambda: seconds(finds_the_hang))
+    finally:
+        job.terminate()
+        job.wait(60)
+    yield f"8 hung ranks: {took:.1f} s", took <= 3
+
+
 def scale() -> Iterator[Figure]:
     (template,) = hanglab.run(JOBS / "one_skips.py", 3, device="cpu", warm=True).folder.glob(
         "*/snapshot.json"
@@ -164,7 +182,8 @@ def widened(snapshot: str, ranks: int) -> str:
 
 
 BENCHMARKS = {
-    benchmark.__name__: benchmark for benchmark in (lab, overhead, call, step, values, million, many, scale)
+    benchmark.__name__: benchmark
+    for benchmark in (lab, overhead, call, step, values, million, many, attach, scale)
 }
 
 
