@@ -20,9 +20,15 @@ STALLS = {
 
 @pytest.mark.parametrize("stall", STALLS)
 def test_a_busy_rank_is_a_timeout_with_its_line(stall, tmp_path, monkeypatch):
-    script = write_job(
-        tmp_path, f"dist.barrier()\nif rank == 1:\n    {STALLS[stall]}  # here\ndist.all_reduce(t)\n"
-    )
+    # Rank 0 is late, so that rank 1's last sample before it takes the GIL shows it waiting in the barrier.
+    body = f"""
+        time.sleep(0.2 * (rank == 0))
+        dist.barrier()
+        if rank == 1:
+            {STALLS[stall]}  # here
+        dist.all_reduce(t)
+    """
+    script = write_job(tmp_path, body)
     waited, reason_to_stop = threading.Event(), supervisor.Supervisor._reason_to_stop
 
     def note_long_wait(report):

@@ -103,11 +103,11 @@ def _read_ending(worker: Worker, record: Json, events: dict[str, Json], captured
 
 def _read_threads(worker: Worker, record: Json, events: dict[str, Json], sources: Mapping[str, str]) -> None:
     status, count = record["status"], worker.calls[-1].index + 1 if worker.calls else 0
-    leaving = events.get("leaving")
+    leaving, was_waiting = events.get("leaving"), _was_waiting(worker, status, count)
     if leaving and leaving["calls"] == count and worker.ended is not None and not worker.torn_down:
         worker.threads = [Thread("MainThread", "running", frames(leaving["stack"]))]
         worker.left_early = True
-    elif not _was_waiting(status, count) and (stack := _native_stack(record["native_stack"], sources)):
+    elif not was_waiting and (stack := _native_stack(record["native_stack"], sources)):
         worker.threads = [Thread("MainThread", "running", stack)]
     elif status:
         # After a later call the sample is out of date, and only its stacks are worth keeping.
@@ -121,9 +121,13 @@ def _read_threads(worker: Worker, record: Json, events: dict[str, Json], sources
             worker.threads = [Thread("MainThread", "running", worker.calls[-1].site.frames)]
 
 
-def _was_waiting(status: Json | None, calls: int) -> bool:
+def _was_waiting(worker: Worker, status: Json | None, calls: int) -> bool:
     """A sample says more of a waiting rank than the stack that an abort dumped."""
-    return bool(status and status["calls"] == calls and status["threads"] and status["threads"][0]["waits"])
+    if not (status and status["calls"] == calls and status["threads"]):
+        return False
+    # The wait may have ended since, with no later sample because the rank then held the GIL.
+    returned = {call.index for call in worker.calls if call.finished and not call.error}
+    return not returned.issuperset(status["threads"][0]["waits"])
 
 
 def _thread(row: Json) -> Thread:
