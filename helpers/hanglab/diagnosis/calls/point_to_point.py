@@ -138,18 +138,19 @@ def explain_message_for_collective(ledger: Ledger, cycle: Sequence[Wait]) -> Exp
     for wait in cycle:
         rooted, half = wait.call, _OTHER_HALF.get(wait.call.op.kind)
         messages = [one for one in cycle if (one.call.op.kind, one.call.op.peer) == (half, rooted.op.root)]
-        calls = [one.call for one in messages if one.call.op.dtype == rooted.op.dtype]
+        tensor = rooted.op.shapes, rooted.op.dtype
+        calls = [one.call for one in messages if (one.call.op.shapes, one.call.op.dtype) == tensor]
         if calls and rooted.op.root in wait.ranks:
             who, kind = [call.rank for call in calls], rooted.op.kind
             return explain(
                 Cause.COLLECTIVE_MISMATCH,
                 f"{phrases.ranks(wait.ranks)} called {kind} at {phrases.place(rooted.site.frames)}, but "
                 f"{phrases.ranks(who)} called {half} at {phrases.place(calls[0].site.frames)}. A {half} "
-                "pairs "
-                f"only with a {'send' if half == 'recv' else 'recv'}, and a {kind} only with a {kind}.",
+                f"pairs only with a {'send' if half == 'recv' else 'recv'}, and a {kind} only with a {kind}.",
                 who,
                 {call.rank: call.site.frames for call in (*calls, rooted)},
                 [describe_call(ledger.evidence, [call.rank], call) for call in (rooted, *calls)],
+                certain=False,  # the root may instead have left out a message of the same size
                 divergence=[rooted, *calls],
                 fix=(
                     f"Call {kind} on every rank, with {phrases.root(rooted.op)}. It is both halves of the "
