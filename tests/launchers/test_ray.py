@@ -39,6 +39,7 @@ def traced_lesson():
         (one.info, one.pid)
         for one in psutil.process_iter(["name", "status", "cmdline"])
         if one.pid not in before and one.info["name"] != "strace" and one.info["status"] not in DEAD
+        and one.info["cmdline"]  # without one it is exiting, as the init of those held processes does
     ]:
         assert time.monotonic() < deadline, f"the lesson left processes behind: {left}"
         time.sleep(0.1)

@@ -85,7 +85,8 @@ def freeze(report):
     if len(report.evidence.workers) == 4:
         print(flush=True)
         time.sleep(200)
-hanglab.lab("05", device="cpu")._execute("broken", None, on_progress=freeze)
+lab = hanglab.lab("05", device="cpu")
+lab._execute(lab._spec.variant("broken"), None, on_progress=freeze)
 """
     with subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE, cwd=tmp_path) as owner:
         try:
