@@ -9,6 +9,8 @@ import sys
 import psutil
 import pytest
 
+from hanglab.jobs import runner
+from hanglab.jobs.supervisor import Policy
 from support.jobs import HANGLAB, cli, marked_lines, wait_until, write_job
 
 SPAWN = """\
@@ -106,14 +108,22 @@ def test_a_healthy_job_keeps_its_output(tmp_path):
 def test_a_slow_child_that_will_become_a_rank_is_waited_for(tmp_path):
     source = """\
 import os, time, torch.distributed as dist
+from hanglab_launchers.probe import layout
 child = os.fork()
-time.sleep(0 if child else 8)
+if not child:
+    time.sleep(6)
+    # Draws out the moment in which a rank has a folder, but no record in it.
+    os.mkdir(folder := layout.rank_folder_in(os.environ[layout.FOLDER_VARIABLE], os.getpid()))
+    open(os.path.join(folder, layout.LOCK), "w").close()
+    time.sleep(2)
 dist.init_process_group("gloo", init_method=f"file://{__file__}.store", rank=int(not child), world_size=2)
 dist.barrier()
 child and os.wait()
 """
-    done, result, _ = watch(tmp_path, source, sys.executable, "SCRIPT")
-    assert (done.returncode, result["outcome"]) == (0, "ok"), done.stderr
+    (tmp_path / "train.py").write_text(source)
+    always_looks = Policy(timeout=200, on_progress=lambda report: None)
+    run = runner.watch([sys.executable, str(tmp_path / "train.py")], None, always_looks)
+    assert run.outcome == "ok", str(run)
 
 
 def test_accelerate_launch(tmp_path, monkeypatch):
