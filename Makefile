@@ -1,6 +1,7 @@
 # Needs Python 3.11 or newer, and make. Choose another interpreter with: make install PYTHON=python3.12
 PYTHON ?= python3
-WORKERS ?= 2
+# One more than the cores of a small machine, because many tests wait for a job to hang.
+WORKERS ?= 3
 
 # On PATH so that notebooks and tests find this environment's torchrun, py-spy and hanglab.
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
