@@ -256,15 +256,13 @@ class Supervisor:
     def _all_started(self, record: dict[str, Any]) -> bool:
         if self._policy.processes is not None:
             return sum(bool(rank["life"]) for rank in record["ranks"]) >= self._policy.processes
-        statuses = [rank["status"] for rank in record["ranks"] if rank["status"]]
+        stillness = (rank["status"]["still_for"] for rank in record["ranks"] if rank["status"])
+        if self._launch.keeper_pid is None or min(stillness, default=0) < LATE_STARTER_GRACE:
+            return False
         # A rank that appeared while the record was being read is not in it, and would be called missing.
         pids = {str(event.get("pid")) for rank in record["ranks"] for event in rank["life"]}
         recorded = [one for one in record_files.rank_folders(self._node) if one.name.split("-")[-1] in pids]
-        return (
-            self._launch.keeper_pid is not None
-            and min((status["still_for"] for status in statuses), default=0) >= LATE_STARTER_GRACE
-            and inspection.only_ranks_remain(recorded, self._launch.keeper_pid)
-        )
+        return inspection.only_ranks_remain(recorded, self._launch.keeper_pid)
 
     def _how_it_ended(self, reason: str) -> dict[str, Any]:
         if not (stop := self._interruptions.stop):

@@ -103,12 +103,12 @@ def _read_ending(worker: Worker, record: Json, events: dict[str, Json], captured
 
 def _read_threads(worker: Worker, record: Json, events: dict[str, Json], sources: Mapping[str, str]) -> None:
     status, count = record["status"], worker.calls[-1].index + 1 if worker.calls else 0
-    leaving, was_waiting = events.get("leaving"), _was_waiting(worker, status, count)
+    leaving, dumped = events.get("leaving"), _native_stack(record["native_stack"], sources)
     if leaving and leaving["calls"] == count and worker.ended is not None and not worker.torn_down:
         worker.threads = [Thread("MainThread", "running", frames(leaving["stack"]))]
         worker.left_early = True
-    elif not was_waiting and (stack := _native_stack(record["native_stack"], sources)):
-        worker.threads = [Thread("MainThread", "running", stack)]
+    elif dumped and not _was_waiting(worker, status, count):
+        worker.threads = [Thread("MainThread", "running", dumped)]
     elif status:
         # After a later call the sample is out of date, and only its stacks are worth keeping.
         current = status["calls"] == count
