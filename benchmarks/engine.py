@@ -139,12 +139,15 @@ def attach() -> Iterator[Figure]:
         return subprocess.run(command, capture_output=True, timeout=60).stdout.startswith(b"HANG")
 
     try:
-        assert any(time.sleep(2) or finds_the_hang() for _ in range(60)), "the job never hung"
-        (took,) = in_turns(5, lambda: seconds(finds_the_hang))
+        deadline = time.monotonic() + 240
+        while not finds_the_hang():
+            assert time.monotonic() < deadline, "the job never hung"
+        answers = []
+        (took,) = in_turns(5, lambda: seconds(lambda: answers.append(finds_the_hang())))
     finally:
         job.terminate()
         job.wait(60)
-    yield f"8 hung ranks: {took:.1f} s", took <= 3
+    yield f"8 hung ranks: {took:.1f} s", took <= 3 and all(answers)
 
 
 def scale() -> Iterator[Figure]:

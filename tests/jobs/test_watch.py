@@ -123,7 +123,7 @@ child and os.wait()
     (tmp_path / "train.py").write_text(source)
     always_looks = Policy(timeout=200, on_progress=lambda report: None)
     run = runner.watch([sys.executable, str(tmp_path / "train.py")], None, always_looks)
-    assert run.outcome == "ok", str(run)
+    assert (run.command_status, run.outcome) == (0, "ok"), str(run)
 
 
 def test_accelerate_launch(tmp_path, monkeypatch):
